@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The FUSE filesystem, as the rest of the daemon sees it.
+ *
+ * Every inode keeps the number and the generation that it has on the lower
+ * XFS. The module and the daemon's search for mappings both rely on that.
+ */
+#ifndef HMFS_H
+#define HMFS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct hmfs;
+
+/* Who made a request. @tid is 0 if outside the daemon's PID namespace. */
+struct hmfs_caller {
+	pid_t tid;
+	uid_t uid;
+};
+
+/* A lower file or directory. @fd is lent for the call and may be read-only. */
+struct hmfs_file {
+	uint64_t ino;
+	int fd;
+};
+
+/*
+ * Hooks run on request threads, concurrently, with no lock of the filesystem
+ * held, and before the reply: the caller waits for them. They must never touch
+ * the hugemapfs mount. All but @control are for regular files only.
+ */
+struct hmfs_observer {
+	/* After an open or a create, with its open(2) flags. */
+	void (*opened)(void *ctx, const struct hmfs_file *file, int flags,
+		       const struct hmfs_caller *caller);
+	/* Before a truncate or an fallocate, and again after it. */
+	void (*resizing)(void *ctx, const struct hmfs_file *file);
+	void (*resized)(void *ctx, const struct hmfs_file *file, off_t old_size,
+			bool by_fallocate, const struct hmfs_caller *caller);
+	/*
+	 * Once for each @opened. After the @last one the filesystem holds no
+	 * descriptor of the file, but mappings of it may live on.
+	 */
+	void (*closed)(void *ctx, uint64_t ino, bool last);
+	/*
+	 * An ioctl of type HMFS_CONTROL_TYPE, on a file or a directory. @arg
+	 * has _IOC_SIZE(@cmd) bytes, zeroed unless the command writes them.
+	 */
+	int (*control)(void *ctx, const struct hmfs_file *file,
+		       unsigned int cmd, void *arg,
+		       const struct hmfs_caller *caller);
+	void *ctx;
+};
+
+#define HMFS_CONTROL_TYPE 0xBE
+
+struct hmfs_config {
+	/* The lower directory, opened O_RDONLY on a detached mount. Lent. */
+	int lower_fd;
+	/* What the mount table shows as the source. */
+	const char *source;
+	/* MOUNT_ATTR_* flags of the new mount. */
+	unsigned int mount_attrs;
+	/* The module goes on top: nobody else sees this mount. */
+	bool under_module;
+	struct hmfs_observer observer;
+};
+
+/*
+ * Starts serving on new threads, and gives a detached mount in @mount_fd for
+ * the caller to attach or to stack on, and to close.
+ *
+ * Returns once the kernel has agreed to passthrough. Fails with -ENODEV if it
+ * has no FUSE, and with -EOPNOTSUPP if it has no passthrough.
+ */
+int hmfs_start(const struct hmfs_config *config, struct hmfs **fs,
+	       int *mount_fd);
+
+/* Returns when the last user of the mount is gone and no hook is running. */
+int hmfs_wait(struct hmfs *fs);
+
+void hmfs_free(struct hmfs *fs);
+
+/*
+ * Opens the lower file of an inode that the kernel knows, which covers all
+ * that are open or mapped. Returns a descriptor, or -ESTALE for other inodes.
+ */
+int hmfs_open_inode(struct hmfs *fs, uint64_t ino, int flags);
+
+#endif

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+project('hugemapfs', 'c',
+  version: '0.1.0',
+  license: 'GPL-2.0-only',
+  meson_version: '>= 0.61',
+  default_options: [
+    'c_std=gnu11',
+    'warning_level=2',
+    'buildtype=debugoptimized',
+  ])
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DHUGEMAPFS_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wno-unused-parameter',
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wvla',
+  ),
+  language: 'c')
+
+# Headers are named from the top of the tree: "fs/hmfs.h".
+top_inc = include_directories('.')
+
+threads_dep = dependency('threads')
+glib_dep = dependency('glib-2.0', version: '>= 2.68', include_type: 'system')
+fuse_dep = dependency('fuse3',
+  version: '>= 3.17',
+  include_type: 'system',
+  default_options: [
+    'default_library=static',
+    'examples=false',
+    'tests=false',
+    'utils=false',
+    'warning_level=0',
+    'werror=false',
+  ])
+
+subdir('fs')
+subdir('daemon')
+subdir('tools')
+subdir('tests')
