@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * The interface between hugemapfs.ko and its daemon.
+ *
+ * The daemon opens HUGEMAPFS_CONTROL_PATH, sets the fault rule on it, and
+ * passes it to fsconfig() with the other parameters below.  One open of the
+ * device serves one mount, and does not keep that mount busy.
+ */
+#ifndef HUGEMAPFS_UAPI_H
+#define HUGEMAPFS_UAPI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define HUGEMAPFS_NAME "hugemapfs"
+#define HUGEMAPFS_CONTROL_PATH "/dev/" HUGEMAPFS_NAME
+
+/*
+ * FSCONFIG_SET_FD parameters, all required.  The module takes its own
+ * references, so the descriptors may be closed once FSCONFIG_CMD_CREATE has
+ * returned.  O_PATH descriptors are refused by some kernels' fsconfig(): pass
+ * openat(mount_fd, ".", O_RDONLY | O_DIRECTORY), or the number of the O_PATH
+ * descriptor in decimal with FSCONFIG_SET_STRING.
+ */
+#define HUGEMAPFS_PARAM_FUSE_FD "fuse_fd" /* root of the FUSE mount */
+#define HUGEMAPFS_PARAM_LOWER_FD "lower_fd" /* the XFS directory */
+#define HUGEMAPFS_PARAM_CONTROL_FD "control_fd" /* the control device */
+
+/* ioctls of this type on a mount's files and directories reach the daemon. */
+#define HUGEMAPFS_DAEMON_IOC_TYPE 0xBE
+
+enum hugemapfs_mode {
+	/* Leave every fault to XFS.  A new control descriptor starts here. */
+	HUGEMAPFS_MODE_NEVER = 0,
+	/* Give 2 MiB to every fault that can take it. */
+	HUGEMAPFS_MODE_ALWAYS = 1,
+};
+
+#define HUGEMAPFS_MAX_READAHEAD 64
+
+/**
+ * struct hugemapfs_rule - what the fault path does
+ * @mode: an enum hugemapfs_mode
+ * @flags: none is defined; must be zero
+ * @readahead: how many 2 MiB windows are read ahead of a sequential reader, at
+ *	most HUGEMAPFS_MAX_READAHEAD; zero reads only the window that faulted
+ * @reserved: must be zero
+ */
+struct hugemapfs_rule {
+	__u32 mode;
+	__u32 flags;
+	__u32 readahead;
+	__u32 reserved[13];
+};
+
+/* X(name, description), in the order of hugemapfs_counters.value. */
+#define HUGEMAPFS_COUNTERS(X)                                                 \
+	X(faults_2m, "faults served with a 2 MiB page")                       \
+	X(faults_4k, "faults served with 4 KiB pages")                        \
+	X(windows_read, "windows read for the fault that needed them")        \
+	X(windows_readahead, "windows read ahead of a sequential reader")     \
+	X(windows_copied, "windows rebuilt from cached small folios")         \
+	X(windows_flushed, "windows written back in order to be rebuilt")     \
+	X(fallback_policy, "the rule asks for small pages")                   \
+	X(fallback_advice, "huge pages are turned off for the mapping")       \
+	X(fallback_alignment, "the mapping does not cover an aligned window") \
+	X(fallback_eof, "the window reaches past the end of the file")        \
+	X(fallback_cow, "a store to a private mapping copies 4 KiB")          \
+	X(fallback_page_table, "the window is already mapped small")          \
+	X(fallback_memory, "no 2 MiB of memory was free")                     \
+	X(fallback_busy, "small folios in the window are in use")             \
+	X(fallback_io, "the window could not be read or written back")        \
+	X(fallback_extent, "DAX: the window is not one aligned extent")
+
+#define HUGEMAPFS_COUNTER_ID(name, description) HUGEMAPFS_COUNTER_##name,
+enum hugemapfs_counter {
+	HUGEMAPFS_COUNTERS(HUGEMAPFS_COUNTER_ID) HUGEMAPFS_NR_COUNTERS
+};
+
+#define HUGEMAPFS_MAX_COUNTERS 64
+
+/**
+ * struct hugemapfs_counters - totals since the control device was opened
+ * @value: indexed by enum hugemapfs_counter; the rest is zero
+ */
+struct hugemapfs_counters {
+	__u64 value[HUGEMAPFS_MAX_COUNTERS];
+};
+
+/* ioctls on the control descriptor, valid before, during and after a mount. */
+#define HUGEMAPFS_IOC_TYPE 0xBF
+#define HUGEMAPFS_IOC_SET_RULE \
+	_IOW(HUGEMAPFS_IOC_TYPE, 1, struct hugemapfs_rule)
+#define HUGEMAPFS_IOC_GET_RULE \
+	_IOR(HUGEMAPFS_IOC_TYPE, 2, struct hugemapfs_rule)
+#define HUGEMAPFS_IOC_GET_COUNTERS \
+	_IOR(HUGEMAPFS_IOC_TYPE, 3, struct hugemapfs_counters)
+
+_Static_assert(sizeof(struct hugemapfs_rule) == 64, "ABI");
+_Static_assert(sizeof(struct hugemapfs_counters) == 512, "ABI");
+_Static_assert(HUGEMAPFS_NR_COUNTERS <= HUGEMAPFS_MAX_COUNTERS, "ABI");
+
+#endif /* HUGEMAPFS_UAPI_H */
