@@ -44,4 +44,5 @@ fuse_dep = dependency('fuse3',
 subdir('fs')
 subdir('daemon')
 subdir('tools')
+subdir('bench')
 subdir('tests')

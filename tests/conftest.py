@@ -1,0 +1,171 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Chooses what runs where, and provides volumes, mounts and probes. See docs/testing.md."""
+
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, DEFAULT_SETUPS, GUEST, SETUPS
+from harness.probe import Probe
+from harness.volumes import Volumes
+from hmlab.cgroup import memory_cgroup
+from hmlab.mount import Mount
+from hmlab.process import run
+from hmlab.sandbox import build_installed, sandbox
+
+
+def pytest_generate_tests(metafunc):
+    if "setup" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("on")
+        names = marker.args if marker else DEFAULT_SETUPS
+        metafunc.parametrize("setup", [SETUPS[name] for name in names], ids=names)
+
+
+def _is_for_guests(item):
+    if "setup" in item.fixturenames:
+        return item.callspec.params["setup"].in_guest
+    return item.get_closest_marker("guest") is not None
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[i for i in items if _is_for_guests(i) != bool(GUEST)])
+    items[:] = [item for item in items if _is_for_guests(item) == bool(GUEST)]
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Show the figures that tests gave to record_property."""
+    for report in terminalreporter.getreports("passed"):
+        if report.user_properties:
+            figures = ", ".join(f"{name} {value}" for name, value in report.user_properties)
+            terminalreporter.line(f"{report.head_line}: {figures}")
+
+
+def _new_directory(parent, prefix):
+    path = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=parent))
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """A directory in the suite's own mount namespace, where the build is installed."""
+    with sandbox() as path:
+        if GUEST:
+            run("modprobe", "hugemapfs")
+            yield path
+            # Fails if any test leaked a reference to the module.
+            run("modprobe", "--remove", "hugemapfs")
+        else:
+            with build_installed(BUILD, path):
+                yield path
+
+
+@pytest.fixture(scope="session")
+def sanitizer_logs(scratch):
+    logs = _new_directory(scratch, "sanitizers")
+    logs.chmod(0o1777)
+    # Beside ASan, GCC's UBSan ignores log_path. It aborts instead, and ASan logs the abort.
+    os.environ["ASAN_OPTIONS"] = f"log_path={logs}/report:handle_abort=1"
+    os.environ["UBSAN_OPTIONS"] = f"log_path={logs}/report:halt_on_error=1:abort_on_error=1"
+    return logs
+
+
+@pytest.fixture(autouse=True)
+def _no_sanitizer_report(sanitizer_logs):
+    yield
+    reports = []
+    for log in sanitizer_logs.iterdir():
+        reports.append(log.read_text(errors="replace"))
+        log.unlink()
+    if reports:
+        pytest.fail("\n".join(reports), pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def volumes(scratch):
+    with closing(Volumes(scratch)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def volume(request, setup, volumes):
+    """The setup's XFS volume: a shared one, unless the test has the `volume` marker."""
+    if marker := request.node.get_closest_marker("volume"):
+        with volumes.fresh(setup.medium, **marker.kwargs) as fresh:
+            yield fresh
+    else:
+        yield volumes.shared(setup.medium)
+
+
+@pytest.fixture
+def workspace(volume):
+    """A directory on the volume that is removed after the test."""
+    path = _new_directory(volume.path, "test")
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def lower(workspace):
+    """The XFS directory beneath the test's mounts."""
+    return _new_directory(workspace, "lower")
+
+
+@pytest.fixture
+def control(workspace):
+    """A directory on the same XFS that no mount covers."""
+    return _new_directory(workspace, "control")
+
+
+@pytest.fixture
+def cleanup(workspace):
+    """Undoes the test's mounts, cgroups and probes, newest first."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def mount(setup, lower, scratch, cleanup):
+    """mount(*options, lower=, at=) returns a Mount. module= follows the setup unless given."""
+
+    def make(*options, lower=lower, at=None):
+        if not any("module=" in option for option in options):
+            options = ("module=on" if setup.module else "module=off", *options)
+        return cleanup.enter_context(Mount(lower, at or _new_directory(scratch, "mnt"), *options))
+
+    return make
+
+
+@pytest.fixture
+def mounted(mount):
+    """A mount with the default policy."""
+    return mount()
+
+
+@pytest.fixture
+def huge(mount):
+    """A mount with policy=always."""
+    return mount("policy=always")
+
+
+@pytest.fixture
+def cgroup(cleanup):
+    """cgroup(limit) returns a new MemoryCgroup."""
+    return lambda limit: cleanup.enter_context(memory_cgroup(limit))
+
+
+@pytest.fixture
+def probe(cleanup):
+    """probe(cgroup=) starts a Probe."""
+
+    def start(cgroup=None):
+        started = cleanup.enter_context(Probe())
+        if cgroup:
+            cgroup.add(started.pid)
+        return started
+
+    return start

@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Where the suite is running. tools/dev says so through the environment."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+BUILD = Path(os.environ.get("HUGEMAPFS_BUILD", Path(__file__).parents[2] / "build")).resolve()
+
+# The guest's kernel series, or None when running natively.
+GUEST = os.environ.get("HUGEMAPFS_GUEST")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A kind of device, and whether mounts on it use the module."""
+
+    medium: str
+    module: bool
+
+    @property
+    def dax(self) -> bool:
+        return self.medium == "dax"
+
+    @property
+    def in_guest(self) -> bool:
+        return self.medium != "loop"
+
+
+SETUPS = {
+    "loop": Setup("loop", module=False),
+    "nvme": Setup("nvme", module=True),
+    "dax": Setup("dax", module=True),
+    "nvme-nomodule": Setup("nvme", module=False),
+    "dax-nomodule": Setup("dax", module=False),
+}
+DEFAULT_SETUPS = ("loop", "nvme", "dax")

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Running commands and waiting for conditions."""
+
+import shlex
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+Word = str | int | Path
+
+# Generous enough for an emulated guest on a loaded machine.
+PATIENCE = 90.0
+
+
+class LabError(Exception):
+    """A step of an experiment failed; the message says which."""
+
+
+def run(
+    *words: Word, check: bool = True, timeout: float = PATIENCE
+) -> subprocess.CompletedProcess[str]:
+    """Run a command and capture its output, which a failure's message includes."""
+    argv = [str(word) for word in words]
+    result = subprocess.run(
+        argv,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        timeout=timeout,
+        check=False,
+    )
+    if check and result.returncode:
+        raise LabError(
+            f"{shlex.join(argv)} exited with {result.returncode}\n{result.stdout}{result.stderr}"
+        )
+    return result
+
+
+def wait_for(condition: Callable[[], object], what: str, timeout: float = PATIENCE) -> float:
+    """Poll until the condition holds, and return the seconds that took."""
+    start = time.monotonic()
+    while not condition():
+        if time.monotonic() - start > timeout:
+            raise LabError(f"waited {timeout:g} s in vain for {what}")
+        time.sleep(0.02)
+    return time.monotonic() - start

@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A private mount namespace, so that no mount outlives the process that made it."""
+
+import ctypes
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hmlab.process import LabError, run
+
+CLONE_NEWNS = 0x20000
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def _libc(function: str, *arguments: int) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        raise LabError(f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+@contextmanager
+def sandbox() -> Iterator[Path]:
+    """Move this process into its own mount namespace for good, and yield a scratch directory.
+
+    The process also adopts its orphans, so that it learns how a detached daemon ended.
+    """
+    if os.geteuid():
+        raise LabError("making volumes and mounts needs root")
+    _libc("unshare", CLONE_NEWNS)
+    _libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    run("mount", "--make-rprivate", "/")
+    scratch = Path(tempfile.mkdtemp(prefix="hugemapfs-"))
+    try:
+        with mounted("tmpfs", scratch, "tmpfs", "mode=755"):
+            yield scratch
+    finally:
+        scratch.rmdir()
+
+
+@contextmanager
+def mounted(source: str | Path, target: Path, fstype: str, options: str) -> Iterator[None]:
+    """Keep a filesystem mounted. It is detached with whatever was left on top of it."""
+    run("mount", "-t", fstype, "-o", options, source, target)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", target)
+
+
+@contextmanager
+def build_installed(build: Path, scratch: Path) -> Iterator[None]:
+    """Inside the sandbox, make a build's commands those that mount(8) and PATH find."""
+    layer = scratch / "sbin"
+    layer.mkdir()
+    for command in ("mount.hugemapfs", "hugemap"):
+        (layer / command).symlink_to(build.resolve() / "tools" / command)
+    os.environ["PATH"] = f"{layer}:{os.environ['PATH']}"
+    # mount(8) looks for helpers in /sbin only.
+    sbin = Path("/sbin").resolve()
+    with mounted("overlay", sbin, "overlay", f"ro,lowerdir={layer}:{sbin}"):
+        yield
