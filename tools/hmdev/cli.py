@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The command line of tools/dev."""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+
+from . import build, kernels, module, vm
+from .console import GuestError
+from .host import SYSTEM_PATH, DevError
+
+GUEST_FAILED = 125
+
+
+def _build(args: argparse.Namespace) -> int:
+    print(build.build(sanitize=args.sanitize))
+    return 0
+
+
+def _module(args: argparse.Namespace) -> int:
+    print(module.build(kernels.fetch(args.kernel)))
+    return 0
+
+
+def _vm(args: argparse.Namespace) -> int:
+    guest = vm.Guest(args.kernel, shares=args.share, disks=args.disks, timeout=args.timeout)
+    status = guest.run(args.command, cut_power_on=args.cut_power_on).status
+    return 128 + signal.SIGKILL if status is None else status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tools/dev", description="Develop hugemapfs.")
+    jobs = parser.add_subparsers(required=True, metavar="JOB")
+    kernel = argparse.ArgumentParser(add_help=False)
+    kernel.add_argument("--kernel", required=True, choices=kernels.SOURCES)
+
+    job = jobs.add_parser("build", help="build the programs and print the build directory")
+    job.add_argument("--sanitize", action="store_true", help="with ASan, UBSan and -Werror")
+    job.set_defaults(job=_build)
+
+    job = jobs.add_parser("module", parents=[kernel], help="build the module and print its path")
+    job.set_defaults(job=_module)
+
+    job = jobs.add_parser("vm", parents=[kernel], help="run a command as root in a guest")
+    job.add_argument(
+        "--share",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="let the guest write to this host directory",
+    )
+    job.add_argument("--disks", type=Path, metavar="DIR", help="keep the disks here between boots")
+    job.add_argument("--cut-power-on", metavar="TEXT", help="kill QEMU when stdout shows this")
+    job.add_argument(
+        "--timeout",
+        type=float,
+        default=vm.DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="fail after this long (default: %(default)s)",
+    )
+    job.add_argument("command", nargs="+", metavar="COMMAND", help="the command, after --")
+    job.set_defaults(job=_vm)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    # argparse would drop a "--" that belongs to the command, so it sees only the first word.
+    split = argv.index("--") + 2 if "--" in argv else len(argv)
+    args = _parser().parse_args(argv[:split])
+    if argv[split:]:
+        args.command += argv[split:]
+
+    # Debian keeps depmod and mkfs.xfs out of an ordinary user's PATH.
+    os.environ["PATH"] = f"{os.environ.get('PATH', SYSTEM_PATH)}:{SYSTEM_PATH}"
+    # Unwind, so that guests end and their disks are removed.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    try:
+        return int(args.job(args))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (DevError, OSError) as error:
+        print(f"tools/dev: {error}", file=sys.stderr)
+        return GUEST_FAILED if isinstance(error, GuestError) else 1

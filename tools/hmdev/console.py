@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Judge a guest's run by what its kernel printed."""
+
+import re
+
+from .host import DevError
+
+STARTED = "hmdev: started"
+EXIT = re.compile(r"hmdev: exit (\d+)")
+KERNEL_FAULT = re.compile(
+    r"\[ cut here \]|\bWARNING:|\bBUG\b|\bOops\b|\bUBSAN:|Kernel panic|general protection fault(?! ip)"
+    r"|blocked (in I/O wait )?for more than \d+ seconds|detected (expedited )?stall"
+    r"|XFS \(\S+\): (Internal error|Corruption|Metadata corruption)"
+)
+CONTEXT_LINES = 150
+
+
+class GuestError(DevError):
+    """The guest failed, whatever its command's status."""
+
+
+def check_kernel(console: str) -> None:
+    lines = console.splitlines()
+    for index, line in enumerate(lines):
+        if KERNEL_FAULT.search(line):
+            excerpt = "\n".join(lines[max(index - 5, 0) : index + CONTEXT_LINES])
+            raise GuestError(f"the guest's kernel reported a fault:\n{excerpt}")
+
+
+def failure(console: str, reason: str) -> GuestError:
+    if STARTED not in console:
+        reason = f"did not start: it {reason}"
+    tail = console.splitlines()[-CONTEXT_LINES:]
+    return GuestError("\n".join([f"the guest {reason}", *tail]))
+
+
+def exit_status(console: str) -> int:
+    if match := EXIT.search(console):
+        return int(match[1])
+    raise failure(console, "stopped before its command ended")

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Debian's kernels, unpacked into the cache: one to boot, and a root that builds its modules."""
+
+import lzma
+import re
+import shutil
+import struct
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import debian, packages
+from .host import CACHE, DevError, cached, digest, run
+
+
+@dataclass(frozen=True)
+class Source:
+    suites: tuple[str, ...]
+    packages: tuple[str, ...]  # Each is followed by "-RELEASE".
+    image: str
+
+
+SOURCES = {
+    "6.12": Source(("bookworm", "bookworm-security"), ("linux-image",), "boot/vmlinuz-{}"),
+    "7.3": Source(
+        ("trixie", "trixie-backports"),
+        ("linux-base", "linux-binary", "linux-modules"),
+        "lib/modules/{}/vmlinuz",
+    ),
+}
+
+# All that a guest can load. A short list keeps depmod, which runs at each boot, quick.
+GUEST_MODULES = """
+    9p 9pnet_virtio virtio_console virtio_pci overlay
+    nvme nfit nd_pmem dax_pmem device_dax loop brd dm-delay dm-flakey dm-log-writes
+    fuse xfs ext4 configfs
+"""
+# Extracting packages installs nothing by default, so this names every tool that Kbuild runs.
+BUILD_TOOLS = "base-files,bash,coreutils,dash,diffutils,findutils,grep,make,sed,sparse"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    series: str
+    release: str
+    directory: Path
+
+    @property
+    def image(self) -> Path:
+        return self.directory / "packages" / SOURCES[self.series].image.format(self.release)
+
+
+def _newest_release(series: str, package_names: str) -> str:
+    pattern = rf"^linux-image-({re.escape(series)}\.(\d+)\+deb\d+-amd64)$"
+    found = {int(patch): release for release, patch in re.findall(pattern, package_names, re.M)}
+    if not found:
+        raise DevError(f"no Linux {series} in Debian's {' or '.join(SOURCES[series].suites)}")
+    return str(found[max(found)])
+
+
+def _unpack(series: str, root: Path) -> None:
+    source = SOURCES[series]
+    with debian.private_apt(debian.sources(source.suites), root) as apt:
+        release = _newest_release(series, apt("apt-cache", "pkgnames", "linux-image-"))
+        apt("apt-get", "download", *(f"{name}-{release}" for name in source.packages))
+    for package in root.glob("*.deb"):
+        run(["dpkg-deb", "--extract", package, root])
+        package.unlink()
+    if not (root / "lib").exists():
+        (root / "lib").symlink_to("usr/lib")
+    (root / "release").write_text(release)
+
+
+def fetch(series: str) -> Kernel:
+    """Return the kernel that was the newest of its series when the cache was filled."""
+    directory = CACHE / "kernels" / series
+    root = cached(directory / "packages", lambda path: _unpack(series, path))
+    return Kernel(series, (root / "release").read_text(), directory)
+
+
+def build_root(kernel: Kernel) -> Path:
+    """Return a Debian root with the kernel's headers and the compiler that they ask for."""
+    packages.require(packages.MODULE)
+
+    def extract(directory: Path) -> None:
+        suites = SOURCES[kernel.series].suites
+        include = f"--include={BUILD_TOOLS},linux-headers-{kernel.release}"
+        options = ["--variant=extract", "--mode=chrootless", include]
+        run(["mmdebstrap", *options, suites[0], directory / "root", *debian.sources(suites)])
+
+    return cached(kernel.directory / f"build-{digest(BUILD_TOOLS)}", extract) / "root"
+
+
+def _decompress_image(image: Path, target: Path) -> None:
+    """Take the ELF kernel out of a bzImage, as Documentation/arch/x86/boot.rst lays it out."""
+    data = image.read_bytes()
+    offset, length = struct.unpack_from("<II", data, 0x248)
+    start = (data[0x1F1] + 1) * 512 + offset
+    payload = data[start : start + length - 4]  # The last word is the decompressed size.
+    tool = "xz" if payload.startswith(b"\xfd7zXZ") else "zstd"
+    with target.open("wb") as output:
+        subprocess.run([tool, "-dc"], input=payload, stdout=output, check=True)
+
+
+def boot_files(kernel: Kernel) -> Path:
+    """Return a directory with vmlinux and modules/, decompressed: an emulated CPU is slow at it."""
+    root = kernel.directory / "packages"
+    installed = root / "lib/modules" / kernel.release
+
+    def fill(directory: Path) -> None:
+        _decompress_image(kernel.image, directory / "vmlinux")
+        if not (installed / "modules.dep.bin").exists():
+            run(["depmod", "-b", root, kernel.release])
+        query = ["modprobe", "-C", "/dev/null", "-d", root, "-S", kernel.release, "--show-depends"]
+        listing = run([*query, "-a", *GUEST_MODULES.split()]).stdout
+        for path in set(re.findall(r"^insmod .*?/(kernel/\S+\.ko)\.xz", listing, re.M)):
+            target = directory / "modules" / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(lzma.decompress((installed / f"{path}.xz").read_bytes()))
+        for name in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
+            shutil.copy(installed / name, directory / "modules")
+
+    return cached(kernel.directory / f"boot-{digest(GUEST_MODULES)}", fill)

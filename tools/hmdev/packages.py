@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What each job needs installed: Debian packages below, Python's in requirements/."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from .host import CACHE, DevError, as_root, cached, digest, locked, progress, run
+
+# To compile everything that meson.build describes, the tests' C programs too.
+BUILD = """
+    gcc libc6-dev meson ninja-build pkg-config
+    libcap-dev libglib2.0-dev libinih-dev libjson-c-dev libkmod-dev libmount-dev
+    libsmartcols-dev xfslibs-dev
+    liblmdb-dev libpmem2-dev libsqlite3-dev
+"""
+DEMO = "mount util-linux xfsprogs"
+TEST = f"{DEMO} acl attr fio"
+LINT = "clang-format clang-tidy git shellcheck"
+MODULE = "bubblewrap mmdebstrap"
+VM = "busybox-static file kmod ndctl qemu-system-x86 xz-utils zstd"
+INSTALL_MODULE = "kmod make"
+DEBIAN_ARCHIVE = "debian-archive-keyring"
+VENV = "python3-venv"
+
+REQUIREMENTS = Path(__file__).with_name("requirements")
+
+
+def apt_get(*arguments: str) -> None:
+    options = ["-qy", "-o", "DPkg::Lock::Timeout=300"]
+    run(as_root(["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", *options, *arguments]))
+
+
+def _missing(wanted: set[str]) -> list[str]:
+    listing = run(["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\n"]).stdout
+    return sorted(wanted - {line.removeprefix("installed ") for line in listing.splitlines()})
+
+
+def require(*lists: str) -> None:
+    """Install the packages that are missing, or name them where there is no apt."""
+    wanted = set(" ".join(lists).split())
+    if not shutil.which("apt-get"):
+        names = " ".join(sorted(wanted))
+        print(f"tools/dev: this needs your system's equivalents of: {names}", file=sys.stderr)
+    elif _missing(wanted):
+        with locked(CACHE / "apt-get"):
+            if missing := _missing(wanted):
+                progress(f"installing {' '.join(missing)}")
+                refresh_index()
+                apt_get("install", "--no-install-recommends", *missing)
+
+
+def refresh_index() -> None:
+    """One unreachable third-party source must not stop packages that come from the others."""
+    try:
+        apt_get("update")
+    except DevError as error:
+        progress(str(error))
+
+
+def venv(*groups: str) -> Path:
+    """Return the bin directory of a virtual environment that has these requirements/ files."""
+    # Checkouts with different pins must not take turns at changing one environment.
+    pins = "".join(path.read_text() for path in sorted(REQUIREMENTS.glob("*.txt")))
+    require(VENV)
+    root = cached(
+        CACHE / "venv" / digest(pins), lambda path: run(["/usr/bin/python3", "-m", "venv", path])
+    )
+    with locked(root):
+        for group in groups:
+            installed = root / f".{group}"
+            if not installed.exists():
+                progress(f"installing requirements/{group}.txt")
+                run([root / "bin/pip", "install", "-r", REQUIREMENTS / f"{group}.txt"])
+                installed.touch()
+    return root / "bin"

@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Turn virtme-ng's QEMU command into one for a machine with NVMe and pmem."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from .host import run
+
+GIB = 1 << 30
+MEMORY = 4 * GIB
+NVME_SIZE = 8 * GIB
+PMEM_SIZE = 8 * GIB  # The namespace gives up 1 GiB of it to alignment.
+
+KERNEL_OPTIONS = """
+    rdinit=/early-init loglevel=5 oops=panic
+    mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests audit=0
+    no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120
+    nvme_core.io_timeout=300
+"""
+# Emulated, "rep movsb" moves a byte at a time, and a fifth level slows each TLB miss.
+TCG = ["-accel", "tcg,thread=multi", "-cpu", "max,erms=off,fsrm=off,la57=off"]
+
+
+def _escape(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def _kvm_works() -> bool:
+    """/dev/kvm alone is no proof: some sandboxes have one on which a stock kernel hangs."""
+    flags = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    return bool(flags) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def create_disks(directory: Path) -> bool:
+    """Make the sparse backing files unless they exist. Return whether they are new."""
+    sizes = {directory / "nvme.img": NVME_SIZE, directory / "pmem.img": PMEM_SIZE}
+    if all(path.exists() for path in sizes):
+        return False
+    directory.mkdir(parents=True, exist_ok=True)
+    for path, size in sizes.items():
+        with path.open("xb") as image:
+            image.truncate(size)
+    return True
+
+
+def devices(disks: Path, shares: Sequence[Path]) -> list[str]:
+    nvme, pmem = _escape(disks / "nvme.img"), _escape(disks / "pmem.img")
+    options = [
+        ("-m", "slots=2,maxmem=32G"),
+        ("-machine", "nvdimm=on"),
+        (
+            "-object",
+            f"memory-backend-file,id=pmem,share=on,mem-path={pmem},size={PMEM_SIZE},align=1G",
+        ),
+        ("-device", "nvdimm,memdev=pmem"),
+        ("-drive", f"if=none,id=nvme,format=raw,cache=unsafe,discard=unmap,file={nvme}"),
+        ("-device", "nvme,drive=nvme,serial=hugemapfs"),
+    ]
+    for index, share in enumerate(shares):
+        export = f"local,id=share{index},security_model=none,multidevs=remap,path={_escape(share)}"
+        options.append(("-fsdev", export))
+        options.append(("-device", f"virtio-9p-pci,fsdev=share{index},mount_tag=share{index}"))
+    return [word for option in options for word in option]
+
+
+def command(venv: Path, image: Path, scratch: Path, early_files: Path) -> list[str]:
+    """Return virtme-ng's command, with early_files in its initramfs and scratch/console as log.
+
+    QEMU then runs as the caller's own child, so that killing it is a clean power cut.
+    """
+    kvm = _kvm_works()
+    initramfs = scratch / "initramfs"
+    virtme: list[str | Path] = [venv / "virtme-run", "--dry-run", "--show-command"]
+    virtme += [
+        "--kimg",
+        image,
+        "--mods",
+        "use",
+        "--save-initramfs",
+        initramfs,
+        "--script-sh",
+        "exec /job",
+    ]
+    virtme += ["--memory", f"{MEMORY // GIB}G", "--cpus", "2", "--name", "hugemapfs"]
+    virtme += ["--disable-microvm", "--force-9p", *([] if kvm else ["--disable-kvm"])]
+    virtme += ["--overlay-rwdir", "/mnt"]  # For the overlay module that it adds to the initramfs.
+    virtme += [f"--kopt={option}" for option in KERNEL_OPTIONS.split()]
+    words = shlex.split(run(virtme, env={"TMPDIR": str(scratch)}).stdout)
+
+    words[words.index("file,id=console,path=/dev/null")] = (
+        f"file,id=console,path={_escape(scratch / 'console')}"
+    )
+    append = words.index("-append") + 1
+    words[append] = words[append].replace(" init=", " hmdev_init=")
+    words[append] = words[append].replace("virtme_rw_overlay0=/mnt ", "")
+
+    with initramfs.open("ab") as archive:
+        names = "\n".join(path.name for path in early_files.iterdir()).encode()
+        cpio = ["busybox", "cpio", "-o", "-H", "newc"]
+        subprocess.run(cpio, cwd=early_files, input=names, stdout=archive, check=True)
+    return words if kvm else words + TCG

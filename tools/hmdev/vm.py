@@ -1,0 +1,162 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Run a command as root in a QEMU guest that has this build installed."""
+
+import os
+import selectors
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import build, console, kernels, module, packages, qemu
+from .host import CACHE, SYSTEM_PATH, DevError, locked, run
+
+GUEST_SCRIPTS = Path(__file__).with_name("guest")
+BOOT_TIMEOUT = 300
+DEFAULT_TIMEOUT = 3600
+
+Sink = Callable[[bytes], object]
+
+
+def _write_stdout(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _write_stderr(data: bytes) -> None:
+    sys.stderr.buffer.write(data)
+    sys.stderr.buffer.flush()
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int | None  # None if the power was cut.
+    console: str  # The kernel's messages, warnings and above.
+
+
+@dataclass(frozen=True)
+class Guest:
+    kernel: str  # A key of kernels.SOURCES.
+    shares: Sequence[Path] = ()  # Host directories that the guest may write, at the same paths.
+    disks: Path | None = None  # A directory that keeps the disks from one boot to the next.
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: Path = field(default_factory=Path.cwd)
+    timeout: float = DEFAULT_TIMEOUT
+    stdout: Sink = _write_stdout
+    stderr: Sink = _write_stderr
+
+    def run(self, command: Sequence[str | Path], *, cut_power_on: str | None = None) -> Result:
+        """Boot, run the command and power off; or kill QEMU once it prints cut_power_on.
+
+        Raises console.GuestError if the kernel reports a fault or the command does not end.
+        """
+        for share in self.shares:
+            if not share.is_dir():
+                raise DevError(f"cannot share {share}: not a directory")
+        (CACHE / "guests").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE / "guests") as name:
+            scratch = Path(name)
+            log = scratch / "console"
+            log.touch()
+            ending = self._supervise(self._prepare(command, scratch), log, cut_power_on)
+            text = log.read_text(errors="replace")
+        console.check_kernel(text)
+        if ending == "timeout":
+            raise console.failure(text, "timed out")
+        return Result(None if ending == "cut" else console.exit_status(text), text)
+
+    def _prepare(self, command: Sequence[str | Path], scratch: Path) -> list[str]:
+        """Build everything, lay out the guest's files in scratch and return QEMU's command."""
+        packages.require(packages.BUILD, packages.TEST, packages.MODULE, packages.VM)
+        venv = packages.venv("vm", "test")
+        kernel = kernels.fetch(self.kernel)
+        boot_files = kernels.boot_files(kernel)
+        image = _stage_kernel(kernel, boot_files, scratch / "kernel")
+        build_dir = build.build()
+        staged = scratch / "staged"
+        staged.mkdir()
+        with locked(build_dir):
+            run(["meson", "install", "--no-rebuild", "-C", build_dir, "--destdir", staged])
+
+        disks = (self.disks or scratch).resolve()
+        shares = [share.resolve() for share in self.shares]
+        environment = {
+            "PATH": f"{venv}:{SYSTEM_PATH}",
+            "HOME": "/root",
+            "LANG": "C.UTF-8",
+            "HUGEMAPFS_BUILD": build_dir,
+            "HUGEMAPFS_GUEST": self.kernel,
+            **self.env,
+        }
+        variables: dict[str, Sequence[object]] = {
+            "staged": [staged],
+            "fresh_disks": [int(qemu.create_disks(disks))],
+            "shares": shares,
+            "directory": [self.cwd.resolve()],
+            "environment": [f"{key}={value}" for key, value in environment.items()],
+            "command": command,
+        }
+        script = "".join(f"{key}=({shlex.join(map(str, v))})\n" for key, v in variables.items())
+        early_files = shutil.copytree(GUEST_SCRIPTS, scratch / "early")
+        (early_files / "command").write_bytes(os.fsencode(script))
+        return [
+            *qemu.command(venv, image, scratch, early_files),
+            *qemu.devices(disks, shares),
+            *("-kernel", str(boot_files / "vmlinux")),
+        ]
+
+    def _supervise(self, command: Sequence[str], log: Path, cue: str | None) -> str:
+        """Relay QEMU's output until it ends. Return why: "off", "cut" or "timeout"."""
+        pipe = subprocess.PIPE
+        orphan_proof = ["setpriv", "--pdeathsig", "KILL", *command]
+        with subprocess.Popen(orphan_proof, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+            try:
+                return self._relay(process, log, cue.encode() if cue else None)
+            finally:
+                process.kill()
+
+    def _relay(self, process: subprocess.Popen[bytes], log: Path, cue: bytes | None) -> str:
+        assert process.stdout
+        assert process.stderr
+        began = time.monotonic()
+        started = False
+        recent = b""
+        with selectors.DefaultSelector() as selector:
+            selector.register(process.stdout, selectors.EVENT_READ, self.stdout)
+            selector.register(process.stderr, selectors.EVENT_READ, self.stderr)
+            while selector.get_map():
+                started = started or console.STARTED.encode() in log.read_bytes()
+                limit = self.timeout if started else min(self.timeout, BOOT_TIMEOUT)
+                if time.monotonic() - began > limit:
+                    return "timeout"
+                for key, _ in selector.select(timeout=1):
+                    data = os.read(key.fd, 1 << 16)
+                    if not data:
+                        selector.unregister(key.fileobj)
+                        continue
+                    if cue and key.fileobj is process.stdout:
+                        recent = recent[-len(cue) :] + data
+                        if cue in recent:
+                            process.kill()
+                            key.data(data)
+                            return "cut"
+                    key.data(data)
+        return "off"
+
+
+def _stage_kernel(kernel: kernels.Kernel, boot_files: Path, root: Path) -> Path:
+    """Lay out /boot and /lib/modules, hugemapfs.ko included, and return the image's path."""
+    modules = root / "lib/modules" / kernel.release
+    (modules / "updates").mkdir(parents=True)
+    for path in (boot_files / "modules").iterdir():
+        (modules / path.name).symlink_to(path)
+    if (module.SOURCE / "Kbuild").exists():
+        shutil.copy(module.build(kernel), modules / "updates")
+    run(["depmod", "-b", root, kernel.release])
+    (root / "boot").mkdir()
+    return Path(shutil.copy(kernel.image, root / f"boot/vmlinuz-{kernel.release}"))
