@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The operations on a file's data that passthrough does not carry. Each opens
+ * the lower file for itself, and closes a writable one before it replies.
+ */
+#include "fs/internal.h"
+
+/* Tells the observer, and returns the size that the file has. */
+static off_t begin_resize(fuse_req_t req, const struct hmfs_file *file)
+{
+	const struct hmfs_observer *observer = &hmfs_of(req)->observer;
+	struct stat st;
+
+	if (file->fd < 0)
+		return file->fd;
+	if (fstat(file->fd, &st))
+		return -errno;
+	if (observer->resizing)
+		observer->resizing(observer->ctx, file);
+	return st.st_size;
+}
+
+static void end_resize(fuse_req_t req, const struct hmfs_file *file,
+		       off_t old_size, bool by_fallocate)
+{
+	const struct hmfs_observer *observer = &hmfs_of(req)->observer;
+	const struct hmfs_caller caller = hmfs_caller_of(req);
+
+	if (observer->resized)
+		observer->resized(observer->ctx, file, old_size, by_fallocate,
+				  &caller);
+}
+
+int hmfs_truncate(fuse_req_t req, fuse_ino_t node, off_t size, bool by_fd)
+{
+	hmfs_autoclose int fd = hmfs_node_open(req, node, O_RDWR);
+	const struct hmfs_file file = { hmfs_inode_of(req, node)->ino, fd };
+	off_t old_size = begin_resize(req, &file);
+	int err;
+
+	if (old_size < 0)
+		return (int)old_size;
+
+	/*
+	 * If the size stays, ftruncate() and O_TRUNC still set the times and
+	 * truncate() does not. O_TRUNC arrives as a truncate() to 0.
+	 */
+	if (by_fd || !size)
+		err = hmfs_result(ftruncate(fd, size));
+	else
+		err = hmfs_result(truncate(hmfs_fd_path(fd).text, size));
+	end_resize(req, &file, old_size, false);
+	return err;
+}
+
+static int allocate(fuse_req_t req, const struct hmfs_open *opened, int mode,
+		    off_t offset, off_t length)
+{
+	hmfs_autoclose int fd =
+		hmfs_inode_open(hmfs_of(req), opened->inode,
+				O_RDWR | (opened->flags & O_APPEND));
+	const struct hmfs_file file = { opened->inode->ino, fd };
+	off_t old_size = begin_resize(req, &file);
+	int err;
+
+	if (old_size < 0)
+		return (int)old_size;
+	err = hmfs_result(fallocate(fd, mode, offset, length));
+	end_resize(req, &file, old_size, true);
+	return err;
+}
+
+void hmfs_fallocate(fuse_req_t req, fuse_ino_t node, int mode, off_t offset,
+		    off_t length, struct fuse_file_info *fi)
+{
+	hmfs_reply_status(
+		req, allocate(req, hmfs_open_of(fi), mode, offset, length));
+}
+
+static int sync_fd(int fd, bool datasync)
+{
+	return hmfs_result(datasync ? fdatasync(fd) : fsync(fd));
+}
+
+static int sync_node(fuse_req_t req, fuse_ino_t node, bool datasync)
+{
+	hmfs_autoclose int fd = hmfs_node_open(req, node, O_RDONLY);
+
+	return fd < 0 ? fd : sync_fd(fd, datasync);
+}
+
+/*
+ * XFS reports a failed writeback once to each file that was open at the time.
+ * All opens of an inode share one descriptor here, so its errors are counted
+ * and dealt out again. The kernel sends one FSYNC per inode at a time.
+ */
+void hmfs_fsync(fuse_req_t req, fuse_ino_t node, int datasync,
+		struct fuse_file_info *fi)
+{
+	struct hmfs_open *file = hmfs_open_of(fi);
+	struct hmfs_inode *inode = file->inode;
+	int fd, err;
+
+	/* It stays open for as long as @file does. */
+	g_mutex_lock(&inode->lock);
+	fd = inode->sync_fd;
+	g_mutex_unlock(&inode->lock);
+
+	err = fd < 0 ? sync_node(req, node, datasync) : sync_fd(fd, datasync);
+
+	g_mutex_lock(&inode->lock);
+	if (err) {
+		inode->sync_error = err;
+		inode->sync_failures++;
+	}
+	if (file->sync_failures_seen != inode->sync_failures)
+		err = inode->sync_error;
+	file->sync_failures_seen = inode->sync_failures;
+	g_mutex_unlock(&inode->lock);
+
+	hmfs_reply_status(req, err);
+}
+
+void hmfs_fsyncdir(fuse_req_t req, fuse_ino_t node, int datasync,
+		   struct fuse_file_info *fi)
+{
+	hmfs_reply_status(req, sync_node(req, node, datasync));
+}
+
+/*
+ * Only POSIX_FADV_WILLNEED and readahead() lead here, to fill a FUSE page cache
+ * that nothing reads. Pass the hint on to the cache that counts, and fail the
+ * read, which nobody is waiting for.
+ */
+void hmfs_read(fuse_req_t req, fuse_ino_t node, size_t size, off_t offset,
+	       struct fuse_file_info *fi)
+{
+	hmfs_autoclose int fd = hmfs_node_open(req, node, O_RDONLY);
+
+	if (fd >= 0)
+		posix_fadvise(fd, offset, (off_t)size, POSIX_FADV_WILLNEED);
+	hmfs_reply_status(req, -EOPNOTSUPP);
+}
+
+void hmfs_lseek(fuse_req_t req, fuse_ino_t node, off_t offset, int whence,
+		struct fuse_file_info *fi)
+{
+	hmfs_autoclose int fd = hmfs_node_open(req, node, O_RDONLY);
+
+	if (fd < 0) {
+		hmfs_reply_status(req, fd);
+		return;
+	}
+	offset = lseek(fd, offset, whence);
+	if (offset < 0)
+		hmfs_reply_status(req, -errno);
+	else
+		fuse_reply_lseek(req, offset);
+}
+
+static ssize_t copy_range(fuse_req_t req, fuse_ino_t from, off_t from_offset,
+			  fuse_ino_t to, off_t to_offset, size_t length)
+{
+	hmfs_autoclose int in = hmfs_node_open(req, from, O_RDONLY);
+	hmfs_autoclose int out = hmfs_node_open(req, to, O_WRONLY);
+	ssize_t copied;
+
+	if (in < 0 || out < 0)
+		return MIN(in, out);
+	copied = copy_file_range(in, &from_offset, out, &to_offset, length, 0);
+	return copied < 0 ? -errno : copied;
+}
+
+void hmfs_copy_file_range(fuse_req_t req, fuse_ino_t from, off_t from_offset,
+			  struct fuse_file_info *from_fi, fuse_ino_t to,
+			  off_t to_offset, struct fuse_file_info *to_fi,
+			  size_t length, int flags)
+{
+	ssize_t copied =
+		copy_range(req, from, from_offset, to, to_offset, length);
+
+	if (copied < 0)
+		hmfs_reply_status(req, (int)copied);
+	else
+		fuse_reply_write(req, copied);
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Names: looking them up, making them and removing them. */
+#include <limits.h>
+#include <stdio.h>
+
+#include "fs/internal.h"
+
+/* On success, the entry counts as a lookup and must reach the kernel. */
+int hmfs_entry_of_fd(struct hmfs *fs, int fd, struct fuse_entry_param *entry)
+{
+	struct hmfs_inode *inode;
+	int err = hmfs_inode_get(fs, fd, &inode);
+
+	if (err)
+		return err;
+	err = hmfs_attr_read(fs, inode, fd, &entry->attr, &entry->attr_timeout);
+	if (err) {
+		hmfs_inode_put(fs, inode, 1);
+		return err;
+	}
+	entry->ino = hmfs_node_of(fs, inode);
+	entry->generation = inode->generation;
+	entry->entry_timeout = HMFS_CACHE_SECONDS;
+	return 0;
+}
+
+static int open_name(int dir_fd, const char *name)
+{
+	return hmfs_result(
+		openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+}
+
+int hmfs_entry_of_name(struct hmfs *fs, int dir_fd, const char *name,
+		       struct fuse_entry_param *entry)
+{
+	hmfs_autoclose int fd = -1;
+
+	/* The kernel resolves both itself, and ".." could lead outside. */
+	if (g_str_equal(name, ".") || g_str_equal(name, ".."))
+		return -EINVAL;
+
+	fd = open_name(dir_fd, name);
+	return fd < 0 ? fd : hmfs_entry_of_fd(fs, fd, entry);
+}
+
+/* Replies with @err if there is one, else with what @name now is. */
+static void reply_entry(fuse_req_t req, int dir_fd, const char *name, int err)
+{
+	struct fuse_entry_param entry;
+
+	if (!err)
+		err = hmfs_entry_of_name(hmfs_of(req), dir_fd, name, &entry);
+	if (err)
+		hmfs_reply_status(req, err);
+	else
+		fuse_reply_entry(req, &entry);
+}
+
+/* A miss is not cached, so a file made on the lower path shows at once. */
+void hmfs_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	hmfs_autoclose int dir_fd = hmfs_node_open(req, parent, O_PATH);
+
+	reply_entry(req, dir_fd, name, MIN(dir_fd, 0));
+}
+
+static void make_node(fuse_req_t req, fuse_ino_t parent, const char *name,
+		      mode_t mode, dev_t rdev, const char *target)
+{
+	hmfs_autoclose int dir_fd = hmfs_node_open(req, parent, O_PATH);
+	struct hmfs_identity own;
+	int err = dir_fd < 0 ? dir_fd : hmfs_become_caller(req, &own);
+
+	if (!err) {
+		if (target)
+			err = hmfs_result(symlinkat(target, dir_fd, name));
+		else if (S_ISDIR(mode))
+			err = hmfs_result(mkdirat(dir_fd, name, mode));
+		else
+			err = hmfs_result(mknodat(dir_fd, name, mode, rdev));
+		hmfs_become_self(&own);
+	}
+	reply_entry(req, dir_fd, name, err);
+}
+
+void hmfs_mknod(fuse_req_t req, fuse_ino_t parent, const char *name,
+		mode_t mode, dev_t rdev)
+{
+	make_node(req, parent, name, mode, rdev, NULL);
+}
+
+void hmfs_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name,
+		mode_t mode)
+{
+	make_node(req, parent, name, S_IFDIR | mode, 0, NULL);
+}
+
+void hmfs_symlink(fuse_req_t req, const char *target, fuse_ino_t parent,
+		  const char *name)
+{
+	make_node(req, parent, name, S_IFLNK, 0, target);
+}
+
+void hmfs_link(fuse_req_t req, fuse_ino_t node, fuse_ino_t parent,
+	       const char *name)
+{
+	hmfs_autoclose int fd = hmfs_node_open(req, node, O_PATH);
+	hmfs_autoclose int dir_fd = hmfs_node_open(req, parent, O_PATH);
+	int err = MIN(fd, dir_fd);
+
+	if (err >= 0)
+		err = hmfs_result(linkat(fd, "", dir_fd, name, AT_EMPTY_PATH));
+	reply_entry(req, dir_fd, name, err);
+}
+
+static int remove_name(fuse_req_t req, fuse_ino_t parent, const char *name,
+		       int flags)
+{
+	hmfs_autoclose int dir_fd = hmfs_node_open(req, parent, O_PATH);
+	hmfs_autoclose int victim = -1;
+
+	if (dir_fd < 0)
+		return dir_fd;
+	victim = open_name(dir_fd, name);
+	if (unlinkat(dir_fd, name, flags))
+		return -errno;
+	hmfs_inode_pin_if_deleted(hmfs_of(req), &victim);
+	return 0;
+}
+
+void hmfs_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	hmfs_reply_status(req, remove_name(req, parent, name, 0));
+}
+
+void hmfs_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	hmfs_reply_status(req, remove_name(req, parent, name, AT_REMOVEDIR));
+}
+
+void hmfs_rename(fuse_req_t req, fuse_ino_t old_parent, const char *old_name,
+		 fuse_ino_t new_parent, const char *new_name,
+		 unsigned int flags)
+{
+	hmfs_autoclose int old_dir = hmfs_node_open(req, old_parent, O_PATH);
+	hmfs_autoclose int new_dir = hmfs_node_open(req, new_parent, O_PATH);
+	hmfs_autoclose int victim = -1;
+	struct hmfs_identity own;
+	int err = MIN(old_dir, new_dir);
+
+	/* A whiteout is a new inode, and so the caller's. */
+	if (err >= 0)
+		err = hmfs_become_caller(req, &own);
+	if (!err) {
+		victim = open_name(new_dir, new_name);
+		err = hmfs_result(
+			renameat2(old_dir, old_name, new_dir, new_name, flags));
+		hmfs_become_self(&own);
+		hmfs_inode_pin_if_deleted(hmfs_of(req), &victim);
+	}
+	hmfs_reply_status(req, err);
+}
+
+void hmfs_readlink(fuse_req_t req, fuse_ino_t node)
+{
+	hmfs_autoclose int fd = hmfs_node_open(req, node, O_PATH);
+	char target[PATH_MAX];
+	int length = fd;
+
+	if (fd >= 0)
+		length = hmfs_result(
+			(int)readlinkat(fd, "", target, sizeof(target) - 1));
+	if (length < 0) {
+		hmfs_reply_status(req, length);
+		return;
+	}
+	target[length] = '\0';
+	fuse_reply_readlink(req, target);
+}
