@@ -36,7 +36,7 @@ GUEST_MODULES = """
     fuse xfs ext4 configfs
 """
 # Extracting packages installs nothing by default, so this names every tool that Kbuild runs.
-BUILD_TOOLS = "base-files,bash,coreutils,dash,diffutils,findutils,grep,make,sed,sparse"
+BUILD_TOOLS = "base-files,bash,coreutils,dash,diffutils,findutils,grep,make,mawk,sed,sparse"
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ def build_root(kernel: Kernel) -> Path:
         include = f"--include={BUILD_TOOLS},linux-headers-{kernel.release}"
         options = ["--variant=extract", "--mode=chrootless", include]
         run(["mmdebstrap", *options, suites[0], directory / "root", *debian.sources(suites)])
+        (directory / "root/usr/bin/awk").symlink_to("mawk")
 
     return cached(kernel.directory / f"build-{digest(BUILD_TOOLS)}", extract) / "root"
 
