@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from . import debian, packages
-from .host import CACHE, CHECKOUT_CACHE, TOP, cached, locked, progress, run
+from .host import CACHE, CHECKOUT_CACHE, TOP, Command, cached, locked, progress, run
 
 SANITIZE_OPTIONS = ["-Db_sanitize=address,undefined", "-Dwerror=true"]
 
@@ -56,3 +56,7 @@ def build(*, sanitize: bool = False) -> Path:
     if "warning:" in output:
         progress(output)
     return directory
+
+
+def install_command(directory: Path) -> Command:
+    return ["meson", "install", "--no-rebuild", "--skip-subprojects", "-C", directory]

@@ -7,9 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from . import build, kernels, module, vm
+from . import build, install, kernels, lint, module, packages, suite, vm
 from .console import GuestError
-from .host import SYSTEM_PATH, DevError
+from .host import SYSTEM_PATH, TOP, DevError, as_root
 
 GUEST_FAILED = 125
 
@@ -17,6 +17,16 @@ GUEST_FAILED = 125
 def _build(args: argparse.Namespace) -> int:
     print(build.build(sanitize=args.sanitize))
     return 0
+
+
+def _demo(_args: argparse.Namespace) -> int:
+    packages.require(packages.BUILD, packages.DEMO)
+    directory = build.build()
+    # Only the run needs root: the build and its cache stay the user's.
+    script = "import sys, pathlib, hmdev.demo; sys.exit(hmdev.demo.run(pathlib.Path(sys.argv[1])))"
+    command = as_root([sys.executable, "-c", script, directory])
+    os.chdir(TOP / "tools")
+    os.execvp(command[0], tuple(command))
 
 
 def _module(args: argparse.Namespace) -> int:
@@ -35,6 +45,21 @@ def _parser() -> argparse.ArgumentParser:
     jobs = parser.add_subparsers(required=True, metavar="JOB")
     kernel = argparse.ArgumentParser(add_help=False)
     kernel.add_argument("--kernel", required=True, choices=kernels.SOURCES)
+
+    job = jobs.add_parser("demo", help="compare LMDB on XFS and on hugemapfs")
+    job.set_defaults(job=_demo)
+
+    job = jobs.add_parser("install", help="install on this machine")
+    job.set_defaults(job=lambda _args: install.install())
+
+    job = jobs.add_parser("test", help="lint, then test natively and in both guests")
+    job.add_argument("--only", action="append", choices=suite.PLACES, help="test only here")
+    job.add_argument("command", nargs="*", metavar="ARGUMENT", help="for pytest, after --")
+    job.set_defaults(job=lambda args: suite.test(args.only, args.command))
+
+    job = jobs.add_parser("lint", help="run the linters and the type checker")
+    job.add_argument("--only", action="append", choices=lint.CHECKS, help="run only this check")
+    job.set_defaults(job=lambda args: lint.lint(args.only))
 
     job = jobs.add_parser("build", help="build the programs and print the build directory")
     job.add_argument("--sanitize", action="store_true", help="with ASan, UBSan and -Werror")

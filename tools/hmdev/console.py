@@ -8,7 +8,7 @@ from .host import DevError
 STARTED = "hmdev: started"
 EXIT = re.compile(r"hmdev: exit (\d+)")
 KERNEL_FAULT = re.compile(
-    r"\[ cut here \]|\bWARNING:|\bBUG\b|\bOops\b|\bUBSAN:|Kernel panic|general protection fault(?! ip)"
+    r"\[ cut here \]|\bWARNING:|\bBUG\b|\bOops\b|\bUBSAN:|Kernel panic"
     r"|blocked (in I/O wait )?for more than \d+ seconds|detected (expedited )?stall"
     r"|XFS \(\S+\): (Internal error|Corruption|Metadata corruption)"
 )

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,12 +53,16 @@ def run(
     )
     if result.returncode:
         output = (result.stdout + result.stderr).rstrip()
-        raise DevError(f"failed: {shlex.join(map(str, command))}\n{output}")
+        name = textwrap.shorten(shlex.join(map(str, command)), 160, placeholder=" ...")
+        raise DevError(f"failed: {name}\n{output}")
     return result
 
 
 def as_root(command: Command) -> Command:
-    return command if os.geteuid() == 0 else ["sudo", *command]
+    if os.geteuid() == 0:
+        return command
+    # Root must leave no files of its own in the user's checkout.
+    return ["sudo", "env", "PYTHONDONTWRITEBYTECODE=1", *command]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian, packages
-from .host import CACHE, DevError, cached, digest, run
+from .host import CACHE, Command, DevError, cached, digest, run
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,16 @@ def boot_files(kernel: Kernel) -> Path:
         _decompress_image(kernel.image, directory / "vmlinux")
         if not (installed / "modules.dep.bin").exists():
             run(["depmod", "-b", root, kernel.release])
-        query = ["modprobe", "-C", "/dev/null", "-d", root, "-S", kernel.release, "--show-depends"]
+        query: Command = [
+            "modprobe",
+            "-C",
+            "/dev/null",
+            "-d",
+            root,
+            "-S",
+            kernel.release,
+            "--show-depends",
+        ]
         listing = run([*query, "-a", *GUEST_MODULES.split()]).stdout
         for path in set(re.findall(r"^insmod .*?/(kernel/\S+\.ko)\.xz", listing, re.M)):
             target = directory / "modules" / path

@@ -1,15 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
 """Build hugemapfs.ko outside the source tree."""
 
+import re
 from pathlib import Path
 
 from . import kernels
 from .host import CHECKOUT_CACHE, JOBS, SYSTEM_PATH, TOP, Command, DevError, locked, run
 
 SOURCE = TOP / "kmod"
+# Debian's sparse predates two things that 7.3's headers use, so they get stand-ins. Kbuild's
+# probe for the first, a script that Debian's headers lack, would turn the check off.
+SPARSE = [
+    "C=2",
+    "KBUILD_CHECKSRC=2",
+    "CF=-D__typeof_unqual__=__typeof__ '-D__builtin_strlen(s)=(sizeof(s) - 1)'",
+]
+SPARSE_PROBE_NOISE = re.compile(r".*(checker-valid\.sh|C=2 specified, but).*\n")
 
 
-def link_sources(directory: Path) -> None:
+def _link_sources(directory: Path) -> None:
     """Mirror kmod/ with symbolic links: before 6.13, Kbuild writes beside the sources."""
     directory.mkdir(parents=True, exist_ok=True)
     for link in directory.iterdir():
@@ -22,6 +31,10 @@ def link_sources(directory: Path) -> None:
                 link.symlink_to(source)
 
 
+def _kbuild(headers: Path, directory: Path) -> Command:
+    return ["make", "-s", f"-j{JOBS}", "-C", headers, f"M={directory}", "modules"]
+
+
 def _make(kernel: kernels.Kernel, *arguments: str) -> tuple[Path, str]:
     """Run Kbuild in the kernel's Debian root. Return the directory and the diagnostics."""
     root = kernels.build_root(kernel)
@@ -31,11 +44,10 @@ def _make(kernel: kernels.Kernel, *arguments: str) -> tuple[Path, str]:
         sandbox += ["--ro-bind", root / name, f"/{name}"]
     sandbox += ["--ro-bind", TOP, TOP, "--bind", directory, directory]
     sandbox += ["--clearenv", "--setenv", "PATH", SYSTEM_PATH]
-    headers = f"/usr/src/linux-headers-{kernel.release}"
-    make: Command = ["make", "-s", f"-j{JOBS}", "-C", headers, f"M={directory}"]
+    make = _kbuild(Path(f"/usr/src/linux-headers-{kernel.release}"), directory)
     with locked(directory):
-        link_sources(directory)
-        result = run([*sandbox, *make, "W=1", "KCFLAGS=-Werror", *arguments, "modules"])
+        _link_sources(directory)
+        result = run([*sandbox, *make, "W=1", "KCFLAGS=-Werror", *arguments])
     return directory, result.stderr
 
 
@@ -45,8 +57,17 @@ def build(kernel: kernels.Kernel) -> Path:
     return directory / "hugemapfs.ko"
 
 
+def build_for_host(headers: Path) -> Path:
+    """Build with this machine's compiler, whose warnings must not stop an installation."""
+    directory = CHECKOUT_CACHE / "kmod-host"
+    with locked(directory):
+        _link_sources(directory)
+        run(_kbuild(headers, directory))
+    return directory / "hugemapfs.ko"
+
+
 def sparse(kernel: kernels.Kernel) -> None:
     """Raise an error if sparse has anything to say."""
-    _, diagnostics = _make(kernel, "C=2")
-    if diagnostics:
-        raise DevError(diagnostics)
+    _, diagnostics = _make(kernel, *SPARSE)
+    if findings := SPARSE_PROBE_NOISE.sub("", diagnostics).rstrip():
+        raise DevError(findings)

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from .host import CACHE, DevError, as_root, cached, digest, locked, progress, run
+from .host import CACHE, SYSTEM_PATH, DevError, as_root, cached, digest, locked, progress, run
 
 # To compile everything that meson.build describes, the tests' C programs too.
 BUILD = """
@@ -15,7 +15,7 @@ BUILD = """
     liblmdb-dev libpmem2-dev libsqlite3-dev
 """
 DEMO = "mount util-linux xfsprogs"
-TEST = f"{DEMO} acl attr fio"
+TEST = f"{DEMO} acl attr fio sqlite3"
 LINT = "clang-format clang-tidy git shellcheck"
 MODULE = "bubblewrap mmdebstrap"
 VM = "busybox-static file kmod ndctl qemu-system-x86 xz-utils zstd"
@@ -74,3 +74,8 @@ def venv(*groups: str) -> Path:
                 run([root / "bin/pip", "install", "-r", REQUIREMENTS / f"{group}.txt"])
                 installed.touch()
     return root / "bin"
+
+
+def test_path() -> str:
+    """Return the PATH that tests run with, natively and in a guest."""
+    return f"{venv('test')}:{SYSTEM_PATH}"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import build, console, kernels, module, packages, qemu
-from .host import CACHE, SYSTEM_PATH, DevError, locked, run
+from .host import CACHE, DevError, locked, run
 
 GUEST_SCRIPTS = Path(__file__).with_name("guest")
 BOOT_TIMEOUT = 300
@@ -73,7 +73,7 @@ class Guest:
     def _prepare(self, command: Sequence[str | Path], scratch: Path) -> list[str]:
         """Build everything, lay out the guest's files in scratch and return QEMU's command."""
         packages.require(packages.BUILD, packages.TEST, packages.MODULE, packages.VM)
-        venv = packages.venv("vm", "test")
+        venv = packages.venv("vm")
         kernel = kernels.fetch(self.kernel)
         boot_files = kernels.boot_files(kernel)
         image = _stage_kernel(kernel, boot_files, scratch / "kernel")
@@ -81,12 +81,12 @@ class Guest:
         staged = scratch / "staged"
         staged.mkdir()
         with locked(build_dir):
-            run(["meson", "install", "--no-rebuild", "-C", build_dir, "--destdir", staged])
+            run([*build.install_command(build_dir), "--destdir", staged])
 
         disks = (self.disks or scratch).resolve()
         shares = [share.resolve() for share in self.shares]
         environment = {
-            "PATH": f"{venv}:{SYSTEM_PATH}",
+            "PATH": packages.test_path(),
             "HOME": "/root",
             "LANG": "C.UTF-8",
             "HUGEMAPFS_BUILD": build_dir,
