@@ -52,17 +52,18 @@ static int64_t step_open(const struct step_args *args)
 	return 0;
 }
 
-/* append COUNT: returns the number of records afterwards. */
+/* append COUNT: returns how many bytes of the file are in use afterwards. */
 static int64_t step_append(const struct step_args *args)
 {
 	uint64_t left = args->number[0];
-	uint64_t record;
+	MDB_envinfo info;
+	MDB_stat stat;
 
-	do {
+	while (left) {
 		MDB_txn *txn;
 		MDB_dbi dbi;
+		uint64_t record = begin(0, &txn, &dbi);
 
-		record = begin(0, &txn, &dbi);
 		for (int i = 0; left && i < RECORDS_PER_COMMIT; i++, left--) {
 			uint64_t name = htobe64(record);
 			uint64_t words[VALUE_WORDS];
@@ -74,8 +75,10 @@ static int64_t step_append(const struct step_args *args)
 			     "put");
 		}
 		must(mdb_txn_commit(txn), "commit");
-	} while (left);
-	return (int64_t)record;
+	}
+	must(mdb_env_info(env, &info), "find the last page");
+	must(mdb_env_stat(env, &stat), "find the page size");
+	return (int64_t)(info.me_last_pgno + 1) * stat.ms_psize;
 }
 
 /* get COUNT SEED: looks up random keys, and returns how many were wrong. */

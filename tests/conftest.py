@@ -11,6 +11,7 @@ import pytest
 
 from harness import BUILD, DEFAULT_SETUPS, GUEST, SETUPS
 from harness.probe import Probe
+from harness.side import Side
 from harness.volumes import Volumes
 from hmlab.cgroup import memory_cgroup
 from hmlab.mount import Mount
@@ -150,6 +151,22 @@ def mounted(mount):
 def huge(mount):
     """A mount with policy=always."""
     return mount("policy=always")
+
+
+@pytest.fixture
+def sides(setup, control, huge):
+    """The control and a mount with policy=always, for tests that compare the two."""
+    return (
+        Side(setup, control, control),
+        Side(setup, huge.path, huge.lower),
+    )
+
+
+@pytest.fixture(params=["xfs", "hugemapfs"])
+def side(request, setup, mount, lower):
+    """Runs the test twice: on bare XFS as its control, and on a mount with policy=always."""
+    path = mount("policy=always").path if request.param == "hugemapfs" else lower
+    return Side(setup, path, lower)
 
 
 @pytest.fixture

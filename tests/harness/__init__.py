@@ -10,6 +10,9 @@ BUILD = Path(os.environ.get("HUGEMAPFS_BUILD", Path(__file__).parents[2] / "buil
 # The guest's kernel series, or None when running natively.
 GUEST = os.environ.get("HUGEMAPFS_GUEST")
 
+# Debian's 6.12 refuses MADV_COLLAPSE on files, so a window mapped small stays small.
+CAN_COLLAPSE = GUEST != "6.12"
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -21,6 +24,10 @@ class Setup:
     @property
     def dax(self) -> bool:
         return self.medium == "dax"
+
+    @property
+    def huge_at_first_touch(self) -> bool:
+        return self.module or self.dax
 
     @property
     def in_guest(self) -> bool:

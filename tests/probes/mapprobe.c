@@ -306,6 +306,19 @@ static int64_t step_store(const struct step_args *args)
 	return 0;
 }
 
+/* paste PATH: copies a file to the start of the mapping. */
+static int64_t step_paste(const struct step_args *args)
+{
+	int source = open(args->text, O_RDONLY);
+	int64_t copied;
+
+	if (source < 0)
+		return -errno;
+	copied = or_errno(read(source, base, length));
+	close(source);
+	return copied;
+}
+
 /* call OFFSET: runs the mapping's code as int f(void). */
 static int64_t step_call(const struct step_args *args)
 {
@@ -337,6 +350,7 @@ int main(void)
 		{ "load", 2, step_load },
 		{ "work", 1, step_work },
 		{ "store", 3, step_store },
+		{ "paste", 0, step_paste },
 		{ "call", 1, step_call },
 		{ "nothing", 0, step_nothing },
 		{ 0 },

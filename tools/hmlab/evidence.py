@@ -25,7 +25,7 @@ class Mapping:
 
     start: int
     end: int
-    resident: int
+    anonymous: int
     file_pmd_mapped: int
 
 
@@ -46,7 +46,7 @@ def mappings(pid: int, path: Path) -> list[Mapping]:
         Mapping(
             int(start, 16),
             int(end, 16),
-            _kib_field(fields, "Rss"),
+            _kib_field(fields, "Anonymous"),
             _kib_field(fields, "FilePmdMapped"),
         )
         for start, end, fields in entries
@@ -71,10 +71,16 @@ def huge_mapped(pid: int, start: int, end: int) -> int:
     return sum(last - first for first, last, _ in regions[:found])
 
 
-def huge_share(pid: int, path: Path) -> float:
-    """Huge-mapped bytes of a file in a process, over the bytes in the file's whole windows."""
-    huge = sum(huge_mapped(pid, mapping.start, mapping.end) for mapping in mappings(pid, path))
-    return huge / (path.stat().st_size // WINDOW * WINDOW)
+def huge_share(pid: int, path: Path, size: int | None = None) -> float:
+    """The share of a file's whole windows, in its first `size` bytes, that a process maps huge.
+
+    The process must map the file once, from its start.
+    """
+    whole = (size or path.stat().st_size) // WINDOW * WINDOW
+    found = mappings(pid, path)
+    if not found:
+        return 0
+    return huge_mapped(pid, found[0].start, min(found[0].start + whole, found[-1].end)) / whole
 
 
 def page_table_bytes(pid: int) -> int:

@@ -5,6 +5,8 @@ import json
 import os
 import select
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +41,21 @@ class Mount:
             self.unmount()
 
     def status(self) -> dict[str, Any]:
-        status: dict[str, Any]
         (status,) = json.loads(run("hugemap", "status", "--json", self.path).stdout)
-        return status
+        return dict(status)
 
     def counters(self) -> dict[str, int]:
         return dict(self.status()["counters"])
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Hold the daemon still. Only calls that bypass it, such as mmap and faults, return."""
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
 
     def kill(self) -> None:
         """Kill the daemon and leave the mount in place."""

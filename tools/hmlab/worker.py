@@ -8,9 +8,11 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TypeVar
 
 from hmlab.process import LabError, Word
+
+Self = TypeVar("Self", bound="Worker")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Worker:
         self._replies = self._process.stdout
         self.pid = self._process.pid
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
