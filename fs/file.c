@@ -82,11 +82,21 @@ static void end_open(struct hmfs *fs, fuse_req_t req, struct hmfs_open *file)
  * If XFS refuses the kernel's own open, the program gets EIO. Trying first gives
  * it the reason: the file is immutable, append-only, leased or running.
  */
-static int try_open(fuse_req_t req, fuse_ino_t node, int flags)
+static int try_writing(struct hmfs *fs, struct hmfs_inode *inode, int flags)
 {
-	hmfs_autoclose int fd = hmfs_node_open(
-		req, node, flags & (O_ACCMODE | O_APPEND | O_NONBLOCK));
+	hmfs_autoclose int fd = -1;
 
+	/* Linux 6.12 would let an append-only file be mapped and overwritten. */
+	if ((flags & O_ACCMODE) == O_RDWR)
+		flags &= ~O_APPEND;
+
+	/* Our own lease, which is taken under this lock, must not fail it. */
+	if (flags & O_NONBLOCK)
+		g_mutex_lock(&inode->lock);
+	fd = hmfs_inode_open(fs, inode,
+			     flags & (O_ACCMODE | O_APPEND | O_NONBLOCK));
+	if (flags & O_NONBLOCK)
+		g_mutex_unlock(&inode->lock);
 	return MIN(fd, 0);
 }
 
@@ -94,12 +104,13 @@ void hmfs_open(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
 {
 	hmfs_autoclose int fd =
 		hmfs_node_open(req, node, O_RDONLY | (fi->flags & O_NONBLOCK));
+	struct hmfs_inode *inode = hmfs_inode_of(req, node);
 	int err = MIN(fd, 0);
 
 	if (!err && hmfs_opens_for_writing(fi->flags))
-		err = try_open(req, node, fi->flags);
+		err = try_writing(hmfs_of(req), inode, fi->flags);
 	if (!err)
-		err = start_open(req, hmfs_inode_of(req, node), &fd, fi);
+		err = start_open(req, inode, &fd, fi);
 
 	if (err)
 		hmfs_reply_status(req, err);
@@ -122,13 +133,14 @@ static int create_as_caller(fuse_req_t req, fuse_ino_t parent, const char *name,
 }
 
 /* Takes @new_fd, which is a read-only descriptor or an error. */
-static void reply_created(fuse_req_t req, int new_fd, struct fuse_file_info *fi)
+static void reply_created(fuse_req_t req, int new_fd, hmfs_name_t name,
+			  struct fuse_file_info *fi)
 {
 	hmfs_autoclose int fd = new_fd;
 	struct hmfs *fs = hmfs_of(req);
 	struct fuse_entry_param entry;
 	struct hmfs_inode *inode;
-	int err = fd < 0 ? fd : hmfs_entry_of_fd(fs, fd, &entry);
+	int err = fd < 0 ? fd : hmfs_entry_of_fd(fs, fd, name, &entry);
 
 	if (err) {
 		hmfs_reply_status(req, err);
@@ -159,7 +171,7 @@ void hmfs_create(fuse_req_t req, fuse_ino_t parent, const char *name,
 	 */
 	if (fd == -EEXIST && !(fi->flags & O_EXCL))
 		fd = -ESTALE;
-	reply_created(req, fd, fi);
+	reply_created(req, fd, hmfs_name(parent, name), fi);
 }
 
 static int create_unnamed(fuse_req_t req, fuse_ino_t parent, mode_t mode)
@@ -175,7 +187,7 @@ static int create_unnamed(fuse_req_t req, fuse_ino_t parent, mode_t mode)
 void hmfs_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode,
 		  struct fuse_file_info *fi)
 {
-	reply_created(req, create_unnamed(req, parent, mode), fi);
+	reply_created(req, create_unnamed(req, parent, mode), 0, fi);
 }
 
 void hmfs_release(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)

@@ -76,7 +76,7 @@ struct hmfs_config {
  * Returns once the kernel has agreed to passthrough. Fails with -ENODEV if it
  * has no FUSE, and with -EOPNOTSUPP if it has no passthrough.
  */
-int hmfs_start(const struct hmfs_config *config, struct hmfs **fs,
+int hmfs_start(const struct hmfs_config *config, struct hmfs **started,
 	       int *mount_fd);
 
 /* Returns when the last user of the mount is gone and no hook is running. */

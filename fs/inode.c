@@ -61,8 +61,40 @@ static void inode_free(struct hmfs *fs, struct hmfs_inode *inode)
 	g_free(inode);
 }
 
+hmfs_name_t hmfs_name(fuse_ino_t parent, const char *name)
+{
+	return (g_int64_hash(&parent) ^ g_str_hash(name)) ?: 1;
+}
+
+static hmfs_name_t *find_name(struct hmfs_inode *inode, hmfs_name_t name)
+{
+	for (int i = 0; i < HMFS_MAX_NAMES; i++)
+		if (inode->names[i] == name)
+			return &inode->names[i];
+	return NULL;
+}
+
+static void add_name(struct hmfs_inode *inode, hmfs_name_t name)
+{
+	hmfs_name_t *slot = find_name(inode, name) ?: find_name(inode, 0);
+
+	if (slot)
+		*slot = name;
+	else if (name)
+		inode->too_many_names = true;
+}
+
+static bool has_names(const struct hmfs_inode *inode)
+{
+	for (int i = 0; i < HMFS_MAX_NAMES; i++)
+		if (inode->names[i])
+			return true;
+	return inode->too_many_names;
+}
+
 /* Finds or adds the inode behind @fd, and counts one lookup of it. */
-int hmfs_inode_get(struct hmfs *fs, int fd, struct hmfs_inode **result)
+int hmfs_inode_get(struct hmfs *fs, int fd, hmfs_name_t name,
+		   struct hmfs_inode **result)
 {
 	struct hmfs_inode id = {};
 	struct hmfs_inode *inode;
@@ -79,6 +111,7 @@ int hmfs_inode_get(struct hmfs *fs, int fd, struct hmfs_inode **result)
 	if (!inode)
 		inode = insert_locked(fs, &id);
 	inode->lookups++;
+	add_name(inode, name);
 	g_mutex_unlock(&fs->lock);
 
 	*result = inode;
@@ -158,23 +191,35 @@ void hmfs_drop_fd(struct hmfs *fs, int *slot)
 }
 
 /*
+ * Notes that the inode behind @fd has lost the name @from and gained @to.
+ *
  * A handle does not keep its inode alive, yet a deleted one may still be a
  * working directory, an open FIFO, or the result of a lookup that is about to
- * be opened. May take @fd.
+ * be opened. So this takes @fd to pin it. But the kernel can cache for ever a
+ * name that was removed on the lower path, and that must not hold a file's
+ * blocks.
  */
-void hmfs_inode_pin_if_deleted(struct hmfs *fs, int *fd)
+void hmfs_inode_renamed(struct hmfs *fs, int *fd, hmfs_name_t from,
+			hmfs_name_t to)
 {
 	struct hmfs_inode id = {};
 	struct hmfs_inode *inode;
 	struct stat st;
 
-	if (*fd < 0 || fstat(*fd, &st) || st.st_nlink || identify(*fd, &id) < 0)
+	if (*fd < 0 || fstat(*fd, &st) || identify(*fd, &id) < 0)
 		return;
 
 	g_mutex_lock(&fs->lock);
 	inode = find_locked(fs, &id);
-	if (inode)
-		hmfs_keep_fd(fs, &inode->pin_fd, fd);
+	if (inode) {
+		hmfs_name_t *slot = find_name(inode, from);
+
+		if (slot)
+			*slot = 0;
+		add_name(inode, to);
+		if (!st.st_nlink && !(S_ISREG(st.st_mode) && has_names(inode)))
+			hmfs_keep_fd(fs, &inode->pin_fd, fd);
+	}
 	g_mutex_unlock(&fs->lock);
 }
 

@@ -36,6 +36,11 @@ union hmfs_handle {
 		   sizeof(uint32_t)];
 };
 
+/* A digest of a directory and a name in it, or 0 for no name. */
+typedef uint32_t hmfs_name_t;
+
+#define HMFS_MAX_NAMES 4
+
 /* An inode that the kernel knows. Its address is its FUSE node ID. */
 struct hmfs_inode {
 	uint64_t ino;
@@ -45,6 +50,9 @@ struct hmfs_inode {
 	/* Under hmfs->lock. */
 	uint64_t lookups;
 	GList link;
+	/* The names that the kernel may know it by. Free slots are 0. */
+	hmfs_name_t names[HMFS_MAX_NAMES];
+	bool too_many_names;
 	/* Keeps a deleted inode alive until the kernel forgets it, or -1. */
 	int pin_fd;
 
@@ -169,11 +177,14 @@ int hmfs_mount(const struct hmfs_config *config, int fuse_fd);
 /* inode.c */
 int hmfs_inodes_init(struct hmfs *fs);
 void hmfs_inodes_free(struct hmfs *fs);
-int hmfs_inode_get(struct hmfs *fs, int fd, struct hmfs_inode **inode);
+hmfs_name_t hmfs_name(fuse_ino_t parent, const char *name);
+int hmfs_inode_get(struct hmfs *fs, int fd, hmfs_name_t name,
+		   struct hmfs_inode **result);
 void hmfs_inode_put(struct hmfs *fs, struct hmfs_inode *inode, uint64_t count);
 int hmfs_inode_open(struct hmfs *fs, struct hmfs_inode *inode, int flags);
 int hmfs_node_open(fuse_req_t req, fuse_ino_t node, int flags);
-void hmfs_inode_pin_if_deleted(struct hmfs *fs, int *fd);
+void hmfs_inode_renamed(struct hmfs *fs, int *fd, hmfs_name_t from,
+			hmfs_name_t to);
 void hmfs_keep_fd(struct hmfs *fs, int *slot, int *fd);
 void hmfs_drop_fd(struct hmfs *fs, int *slot);
 void hmfs_forget(fuse_req_t req, fuse_ino_t node, uint64_t count);
@@ -202,9 +213,10 @@ void hmfs_setattr(fuse_req_t req, fuse_ino_t node, struct stat *attr, int valid,
 		  struct fuse_file_info *fi);
 
 /* namei.c */
-int hmfs_entry_of_fd(struct hmfs *fs, int fd, struct fuse_entry_param *entry);
-int hmfs_entry_of_name(struct hmfs *fs, int dir_fd, const char *name,
-		       struct fuse_entry_param *entry);
+int hmfs_entry_of_fd(struct hmfs *fs, int fd, hmfs_name_t name,
+		     struct fuse_entry_param *entry);
+int hmfs_entry_of_name(struct hmfs *fs, fuse_ino_t parent, int dir_fd,
+		       const char *name, struct fuse_entry_param *entry);
 void hmfs_lookup(fuse_req_t req, fuse_ino_t parent, const char *name);
 void hmfs_mknod(fuse_req_t req, fuse_ino_t parent, const char *name,
 		mode_t mode, dev_t rdev);

@@ -6,10 +6,11 @@
 #include "fs/internal.h"
 
 /* On success, the entry counts as a lookup and must reach the kernel. */
-int hmfs_entry_of_fd(struct hmfs *fs, int fd, struct fuse_entry_param *entry)
+int hmfs_entry_of_fd(struct hmfs *fs, int fd, hmfs_name_t name,
+		     struct fuse_entry_param *entry)
 {
 	struct hmfs_inode *inode;
-	int err = hmfs_inode_get(fs, fd, &inode);
+	int err = hmfs_inode_get(fs, fd, name, &inode);
 
 	if (err)
 		return err;
@@ -30,8 +31,8 @@ static int open_name(int dir_fd, const char *name)
 		openat(dir_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
-int hmfs_entry_of_name(struct hmfs *fs, int dir_fd, const char *name,
-		       struct fuse_entry_param *entry)
+int hmfs_entry_of_name(struct hmfs *fs, fuse_ino_t parent, int dir_fd,
+		       const char *name, struct fuse_entry_param *entry)
 {
 	hmfs_autoclose int fd = -1;
 
@@ -40,16 +41,20 @@ int hmfs_entry_of_name(struct hmfs *fs, int dir_fd, const char *name,
 		return -EINVAL;
 
 	fd = open_name(dir_fd, name);
-	return fd < 0 ? fd : hmfs_entry_of_fd(fs, fd, entry);
+	if (fd < 0)
+		return fd;
+	return hmfs_entry_of_fd(fs, fd, hmfs_name(parent, name), entry);
 }
 
 /* Replies with @err if there is one, else with what @name now is. */
-static void reply_entry(fuse_req_t req, int dir_fd, const char *name, int err)
+static void reply_entry(fuse_req_t req, fuse_ino_t parent, int dir_fd,
+			const char *name, int err)
 {
 	struct fuse_entry_param entry;
 
 	if (!err)
-		err = hmfs_entry_of_name(hmfs_of(req), dir_fd, name, &entry);
+		err = hmfs_entry_of_name(hmfs_of(req), parent, dir_fd, name,
+					 &entry);
 	if (err)
 		hmfs_reply_status(req, err);
 	else
@@ -61,7 +66,7 @@ void hmfs_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	hmfs_autoclose int dir_fd = hmfs_node_open(req, parent, O_PATH);
 
-	reply_entry(req, dir_fd, name, MIN(dir_fd, 0));
+	reply_entry(req, parent, dir_fd, name, MIN(dir_fd, 0));
 }
 
 static void make_node(fuse_req_t req, fuse_ino_t parent, const char *name,
@@ -80,7 +85,7 @@ static void make_node(fuse_req_t req, fuse_ino_t parent, const char *name,
 			err = hmfs_result(mknodat(dir_fd, name, mode, rdev));
 		hmfs_become_self(&own);
 	}
-	reply_entry(req, dir_fd, name, err);
+	reply_entry(req, parent, dir_fd, name, err);
 }
 
 void hmfs_mknod(fuse_req_t req, fuse_ino_t parent, const char *name,
@@ -110,7 +115,7 @@ void hmfs_link(fuse_req_t req, fuse_ino_t node, fuse_ino_t parent,
 
 	if (err >= 0)
 		err = hmfs_result(linkat(fd, "", dir_fd, name, AT_EMPTY_PATH));
-	reply_entry(req, dir_fd, name, err);
+	reply_entry(req, parent, dir_fd, name, err);
 }
 
 static int remove_name(fuse_req_t req, fuse_ino_t parent, const char *name,
@@ -124,7 +129,7 @@ static int remove_name(fuse_req_t req, fuse_ino_t parent, const char *name,
 	victim = open_name(dir_fd, name);
 	if (unlinkat(dir_fd, name, flags))
 		return -errno;
-	hmfs_inode_pin_if_deleted(hmfs_of(req), &victim);
+	hmfs_inode_renamed(hmfs_of(req), &victim, hmfs_name(parent, name), 0);
 	return 0;
 }
 
@@ -138,27 +143,46 @@ void hmfs_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 	hmfs_reply_status(req, remove_name(req, parent, name, AT_REMOVEDIR));
 }
 
+static int move_name(fuse_req_t req, fuse_ino_t old_parent,
+		     const char *old_name, fuse_ino_t new_parent,
+		     const char *new_name, unsigned int flags)
+{
+	hmfs_autoclose int old_dir = hmfs_node_open(req, old_parent, O_PATH);
+	hmfs_autoclose int new_dir = hmfs_node_open(req, new_parent, O_PATH);
+	hmfs_autoclose int source = -1;
+	hmfs_autoclose int target = -1;
+	hmfs_name_t from = hmfs_name(old_parent, old_name);
+	hmfs_name_t to = hmfs_name(new_parent, new_name);
+	struct hmfs_identity own;
+	int err;
+
+	if (old_dir < 0 || new_dir < 0)
+		return MIN(old_dir, new_dir);
+	source = open_name(old_dir, old_name);
+	target = open_name(new_dir, new_name);
+
+	/* A whiteout is a new inode, and so the caller's. */
+	err = hmfs_become_caller(req, &own);
+	if (err)
+		return err;
+	err = hmfs_result(
+		renameat2(old_dir, old_name, new_dir, new_name, flags));
+	hmfs_become_self(&own);
+	if (err)
+		return err;
+
+	hmfs_inode_renamed(hmfs_of(req), &source, from, to);
+	hmfs_inode_renamed(hmfs_of(req), &target, to,
+			   flags & RENAME_EXCHANGE ? from : 0);
+	return 0;
+}
+
 void hmfs_rename(fuse_req_t req, fuse_ino_t old_parent, const char *old_name,
 		 fuse_ino_t new_parent, const char *new_name,
 		 unsigned int flags)
 {
-	hmfs_autoclose int old_dir = hmfs_node_open(req, old_parent, O_PATH);
-	hmfs_autoclose int new_dir = hmfs_node_open(req, new_parent, O_PATH);
-	hmfs_autoclose int victim = -1;
-	struct hmfs_identity own;
-	int err = MIN(old_dir, new_dir);
-
-	/* A whiteout is a new inode, and so the caller's. */
-	if (err >= 0)
-		err = hmfs_become_caller(req, &own);
-	if (!err) {
-		victim = open_name(new_dir, new_name);
-		err = hmfs_result(
-			renameat2(old_dir, old_name, new_dir, new_name, flags));
-		hmfs_become_self(&own);
-		hmfs_inode_pin_if_deleted(hmfs_of(req), &victim);
-	}
-	hmfs_reply_status(req, err);
+	hmfs_reply_status(req, move_name(req, old_parent, old_name, new_parent,
+					 new_name, flags));
 }
 
 void hmfs_readlink(fuse_req_t req, fuse_ino_t node)

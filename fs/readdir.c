@@ -9,6 +9,7 @@
 
 struct listing {
 	fuse_req_t req;
+	fuse_ino_t node;
 	int dir_fd;
 	bool plus;
 	char *next;
@@ -30,8 +31,8 @@ static bool add_entry(struct listing *list, const struct dirent64 *dirent)
 		return false;
 
 	/* An entry with no node is still listed, and looked up when needed. */
-	if (!list->plus ||
-	    hmfs_entry_of_name(hmfs_of(req), list->dir_fd, name, &entry)) {
+	if (!list->plus || hmfs_entry_of_name(hmfs_of(req), list->node,
+					      list->dir_fd, name, &entry)) {
 		entry.attr.st_ino = dirent->d_ino;
 		entry.attr.st_mode = DTTOIF(dirent->d_type);
 	}
@@ -74,7 +75,7 @@ static void reply_listing(fuse_req_t req, fuse_ino_t node, size_t size,
 	hmfs_autoclose int fd =
 		hmfs_node_open(req, node, O_RDONLY | O_DIRECTORY);
 	g_autofree char *reply = g_malloc(size);
-	struct listing list = { req, fd, plus, reply, size };
+	struct listing list = { req, node, fd, plus, reply, size };
 	int err = fd < 0 ? fd : fill(&list, offset);
 
 	if (err)

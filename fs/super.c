@@ -143,7 +143,7 @@ static int mount_and_serve(struct hmfs *fs, const struct hmfs_config *config)
 	return hmfs_take_fd(&mount_fd);
 }
 
-int hmfs_start(const struct hmfs_config *config, struct hmfs **result,
+int hmfs_start(const struct hmfs_config *config, struct hmfs **started,
 	       int *mount_fd)
 {
 	struct hmfs *fs = g_new0(struct hmfs, 1);
@@ -153,12 +153,12 @@ int hmfs_start(const struct hmfs_config *config, struct hmfs **result,
 	fs->under_module = config->under_module;
 	fs->observer = config->observer;
 	/* A hook may call back as soon as the threads run. */
-	*result = fs;
+	*started = fs;
 
 	fd = mount_and_serve(fs, config);
 	if (fd < 0) {
 		hmfs_free(fs);
-		*result = NULL;
+		*started = NULL;
 		return fd;
 	}
 	*mount_fd = fd;
