@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Small tools for comparing a mount's behaviour with XFS's."""
+
+import ctypes
+import errno
+import os
+from contextlib import contextmanager
+
+import pytest
+
+# FUSE alone on this kernel and on each guest's, and with the module on top.
+EVERY_LAYER = pytest.mark.on("loop", "nvme-nomodule", "nvme")
+
+RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT = 1, 2, 4
+KEEP_SIZE, PUNCH_HOLE, ZERO_RANGE = 0x01, 0x03, 0x10
+_AT_FDCWD = -100
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def outcome(function, *arguments):
+    """What the call returns, or the name of its errno."""
+    try:
+        return function(*arguments)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+
+@contextmanager
+def opened(path, flags, mode=0o666):
+    fd = os.open(path, flags, mode)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def acting_as(uid, gid, *groups, umask=0o022):
+    """Take another's effective IDs, and with them lose root's capabilities."""
+    own_groups, own_umask = os.getgroups(), os.umask(umask)
+    os.setgroups(groups)
+    os.setegid(gid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(os.getuid())
+        os.setegid(os.getgid())
+        os.setgroups(own_groups)
+        os.umask(own_umask)
+
+
+def _check(result):
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def renameat2(old, new, flags):
+    _check(_libc.renameat2(_AT_FDCWD, bytes(old), _AT_FDCWD, bytes(new), flags))
+
+
+def fallocate(fd, mode, offset, length):
+    _check(_libc.fallocate(fd, mode, ctypes.c_long(offset), ctypes.c_long(length)))

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Names and directories, also while the lower tree is changed directly."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from harness import GUEST
+from harness.posix import EVERY_LAYER, RENAME_EXCHANGE, acting_as, opened, outcome, renameat2
+from hmlab.process import run, wait_for
+
+pytestmark = EVERY_LAYER
+
+ROUNDS = 200 if GUEST else 3000
+USER = 4001
+
+
+@contextmanager
+def repeating(action):
+    done = threading.Event()
+
+    def repeat():
+        while not done.is_set():
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+        running.result()
+
+
+def test_inode_numbers_are_those_of_xfs(mounted):
+    (mounted.path / "directory").mkdir()
+    (mounted.path / "file").touch()
+    for name in (".", "directory", "file"):
+        assert (mounted.path / name).stat().st_ino == (mounted.lower / name).stat().st_ino
+
+
+def test_a_directory_can_be_emptied_while_it_is_listed(mounted):
+    names = {f"{number}-{'n' * (number % 250)}" for number in range(ROUNDS)}
+    for name in names:
+        (mounted.lower / name).touch()
+    seen = []
+    for entry in os.scandir(mounted.path):
+        assert entry.inode() == (mounted.lower / entry.name).stat().st_ino
+        seen.append(entry.name)
+        os.unlink(entry)
+    assert sorted(seen) == sorted(names)
+
+
+def test_a_file_that_is_being_replaced_always_opens(mounted):
+    path, draft = mounted.path / "file", mounted.path / "draft"
+    path.write_bytes(b"whole")
+
+    def replace():
+        draft.write_bytes(b"whole")
+        draft.rename(path)
+
+    with repeating(replace):
+        assert {outcome(path.read_bytes) for _ in range(ROUNDS)} == {b"whole"}
+
+
+def test_changes_on_the_lower_path_show(mounted):
+    path, below = mounted.path / "file", mounted.lower / "file"
+    assert not path.exists()
+    below.write_bytes(b"one")
+    assert path.stat().st_size == 3
+
+    wait_for(lambda: below.touch() or below.stat().st_ctime_ns > path.stat().st_ctime_ns, "a tick")
+    below.write_bytes(b"longer")
+    with opened(path, os.O_RDONLY) as fd:
+        assert os.fstat(fd).st_size == 6
+
+    below.unlink()
+    below.mkdir()
+    wait_for(path.is_dir, "the directory to show")
+
+
+def test_a_symlink_swapped_in_below_is_not_followed_by_the_daemon(mounted, control):
+    """The user may not enter the control directory, so only the daemon could reach it."""
+    control.chmod(0o700)
+    (control / "outside").touch()
+    directory, link = mounted.lower / "directory", mounted.lower / "link"
+    directory.mkdir()
+    link.symlink_to(control)
+    for path in (mounted.lower, directory):
+        path.chmod(0o777)
+
+    results = set()
+    with acting_as(USER, USER), repeating(lambda: renameat2(directory, link, RENAME_EXCHANGE)):
+        for number in range(ROUNDS):
+            for name in ("directory", "link"):
+                results.add(outcome(os.mkdir, mounted.path / name / str(number)))
+                assert outcome(os.unlink, mounted.path / name / "outside") is not None
+    assert None in results
+    assert os.listdir(control) == ["outside"]
+
+
+def test_a_source_too_long_for_fsconfig_is_shown_whole(mount, lower):
+    deep = lower / ("d" * 255) / "a b,c=d\\é"
+    deep.mkdir(parents=True)
+    mounted = mount(lower=deep)
+    (mounted.path / "file").touch()
+    assert (deep / "file").exists()
+    assert run("findmnt", "-n", "-o", "SOURCE", mounted.path).stdout == f"{deep}\n"
