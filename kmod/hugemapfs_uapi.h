@@ -14,6 +14,7 @@
 
 #define HUGEMAPFS_NAME "hugemapfs"
 #define HUGEMAPFS_CONTROL_PATH "/dev/" HUGEMAPFS_NAME
+#define HUGEMAPFS_SUPER_MAGIC 0x484d4653 /* "HMFS", in statfs.f_type */
 
 /*
  * FSCONFIG_SET_FD parameters, all required.  The module takes its own
@@ -22,8 +23,8 @@
  * openat(mount_fd, ".", O_RDONLY | O_DIRECTORY), or the number of the O_PATH
  * descriptor in decimal with FSCONFIG_SET_STRING.
  */
-#define HUGEMAPFS_PARAM_FUSE_FD "fuse_fd" /* root of the FUSE mount */
-#define HUGEMAPFS_PARAM_LOWER_FD "lower_fd" /* the XFS directory */
+#define HUGEMAPFS_PARAM_FUSE_FD "fuse_fd"	/* root of the FUSE mount */
+#define HUGEMAPFS_PARAM_LOWER_FD "lower_fd"	/* the XFS directory */
 #define HUGEMAPFS_PARAM_CONTROL_FD "control_fd" /* the control device */
 
 /* ioctls of this type on a mount's files and directories reach the daemon. */

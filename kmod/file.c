@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Open files and directories.  Each is also open on FUSE and on XFS. */
+#include <linux/file.h>
+#include <linux/filelock.h>
+#include <linux/falloc.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+
+#include "hugemapfs.h"
+
+/* What fcntl(F_SETFL) can change, and what else outlasts an open. */
+#define HUGEMAPFS_SETFL_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
+#define HUGEMAPFS_OPEN_FLAGS \
+	(HUGEMAPFS_SETFL_FLAGS | O_ACCMODE | O_SYNC | O_LARGEFILE)
+
+#define HUGEMAPFS_LOWER_FMODES \
+	(FMODE_CAN_ODIRECT | FMODE_NOWAIT | FMODE_CAN_ATOMIC_WRITE)
+
+#define HUGEMAPFS_FUSE_FALLOC_MODES \
+	(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)
+
+static unsigned int hugemapfs_lower_flags(const struct file *file,
+					  unsigned int flags)
+{
+	struct vfsmount *mnt = file->f_path.mnt;
+
+	/* XFS updates atime by its own mount's options. */
+	if ((mnt->mnt_flags & MNT_NOATIME) || __mnt_is_readonly(mnt))
+		flags |= O_NOATIME;
+	return flags & HUGEMAPFS_OPEN_FLAGS;
+}
+
+/*
+ * sync_file_range() and cachestat() have no file operation: they act on
+ * f_mapping, so that must be XFS's.
+ *
+ * swapon() would then hand this file to XFS, which would take it for one of its
+ * own.  It opens with a lone O_EXCL, which means nothing to other callers, and
+ * refuses a file that keeps our empty mapping.
+ */
+static void hugemapfs_share_mapping(struct file *file, struct file *lower)
+{
+	if ((file->f_flags & (O_EXCL | O_CREAT | __O_TMPFILE)) == O_EXCL)
+		return;
+	file->f_mapping = lower->f_mapping;
+	file->f_wb_err = lower->f_wb_err;
+}
+
+static int hugemapfs_open_lower(struct file *file, struct file *fuse)
+{
+	struct path path = hugemapfs_lower_path(file_inode(file));
+	struct hugemapfs_file *hf;
+	struct file *lower;
+
+	hf = kmalloc(sizeof(*hf), GFP_KERNEL_ACCOUNT);
+	if (!hf)
+		return -ENOMEM;
+	lower = backing_file_open(file,
+				  hugemapfs_lower_flags(file, file->f_flags),
+				  &path, file->f_cred);
+	if (IS_ERR(lower)) {
+		kfree(hf);
+		return PTR_ERR(lower);
+	}
+
+	hf->fuse = get_file(fuse);
+	hf->lower = lower;
+	file->private_data = hf;
+	file->f_mode |= lower->f_mode & HUGEMAPFS_LOWER_FMODES;
+	hugemapfs_share_mapping(file, lower);
+	return 0;
+}
+
+/* FUSE opens a tmpfile as it makes it.  That file is lent in private_data. */
+int hugemapfs_open_tmpfile(struct inode *inode, struct file *file)
+{
+	return hugemapfs_open_lower(file, file->private_data);
+}
+
+static int hugemapfs_open(struct inode *inode, struct file *file)
+{
+	struct path path = hugemapfs_fuse_path(file->f_path.dentry);
+	struct file *fuse;
+	int err;
+
+	/* The daemon first, so that it can give up a lease that it holds. */
+	fuse = dentry_open(&path, file->f_flags & HUGEMAPFS_OPEN_FLAGS,
+			   file->f_cred);
+	if (IS_ERR(fuse))
+		return PTR_ERR(fuse);
+	err = hugemapfs_open_lower(file, fuse);
+	fput(fuse);
+	return err;
+}
+
+static int hugemapfs_release(struct inode *inode, struct file *file)
+{
+	struct hugemapfs_file *hf = file->private_data;
+
+	hugemapfs_remove_stray_locks(hf->lower);
+	fput(hf->fuse);
+	fput(hf->lower);
+	kfree(hf);
+	return 0;
+}
+
+/* Returns the XFS file for I/O, having passed on any fcntl(F_SETFL). */
+struct file *hugemapfs_io_file(struct file *file)
+{
+	unsigned int flags =
+		hugemapfs_lower_flags(file, READ_ONCE(file->f_flags));
+	struct file *lower = hugemapfs_lower_file(file);
+
+	if (unlikely((READ_ONCE(lower->f_flags) ^ flags) &
+		     HUGEMAPFS_SETFL_FLAGS)) {
+		spin_lock(&lower->f_lock);
+		lower->f_flags = flags;
+		lower->f_iocb_flags = iocb_flags(lower);
+		spin_unlock(&lower->f_lock);
+	}
+	return lower;
+}
+
+static loff_t hugemapfs_llseek(struct file *file, loff_t offset, int whence)
+{
+	if (whence == SEEK_SET || whence == SEEK_CUR)
+		return generic_file_llseek(file, offset, whence);
+
+	offset = vfs_llseek(hugemapfs_lower_file(file), offset, whence);
+	if (offset < 0)
+		return offset;
+	return vfs_setpos(file, offset, file_inode(file)->i_sb->s_maxbytes);
+}
+
+static int hugemapfs_fsync(struct file *file, loff_t start, loff_t end,
+			   int datasync)
+{
+	return vfs_fsync_range(hugemapfs_lower_file(file), start, end,
+			       datasync);
+}
+
+static int hugemapfs_fadvise(struct file *file, loff_t offset, loff_t len,
+			     int advice)
+{
+	return vfs_fadvise(hugemapfs_lower_file(file), offset, len, advice);
+}
+
+static long hugemapfs_fallocate(struct file *file, int mode, loff_t offset,
+				loff_t len)
+{
+	int err;
+
+	if (mode & ~HUGEMAPFS_FUSE_FALLOC_MODES) {
+		err = vfs_fallocate(hugemapfs_lower_file(file), mode, offset,
+				    len);
+	} else {
+		err = hugemapfs_refresh_fuse(file->f_path.dentry);
+		if (!err)
+			err = vfs_fallocate(hugemapfs_fuse_file(file), mode,
+					    offset, len);
+	}
+	hugemapfs_refresh(file_inode(file));
+	return err;
+}
+
+static unsigned long hugemapfs_get_unmapped_area(struct file *file,
+						 unsigned long addr,
+						 unsigned long len,
+						 unsigned long pgoff,
+						 unsigned long flags)
+{
+	return thp_get_unmapped_area(hugemapfs_lower_file(file), addr, len,
+				     pgoff, flags);
+}
+
+static long hugemapfs_ioctl(struct file *file, unsigned int cmd,
+			    unsigned long arg)
+{
+	struct file *fuse = hugemapfs_fuse_file(file);
+
+	if (_IOC_TYPE(cmd) != HUGEMAPFS_DAEMON_IOC_TYPE)
+		return -ENOTTY;
+	return fuse->f_op->unlocked_ioctl(fuse, cmd, arg);
+}
+
+static int hugemapfs_readdir(struct file *file, struct dir_context *ctx)
+{
+	struct file *fuse = hugemapfs_fuse_file(file);
+
+	/* Serialised by the f_pos_lock of @file. */
+	fuse->f_pos = ctx->pos;
+	return iterate_dir(fuse, ctx);
+}
+
+#define HUGEMAPFS_COMMON_FILE_OPS                                        \
+	.owner = THIS_MODULE, .open = hugemapfs_open,                    \
+	.flush = hugemapfs_flush, .release = hugemapfs_release,          \
+	.llseek = hugemapfs_llseek, .fsync = hugemapfs_fsync,            \
+	.lock = hugemapfs_lock, .flock = hugemapfs_lock,                 \
+	.setlease = generic_setlease, .unlocked_ioctl = hugemapfs_ioctl, \
+	.compat_ioctl = compat_ptr_ioctl
+
+const struct file_operations hugemapfs_file_ops = {
+	HUGEMAPFS_COMMON_FILE_OPS,
+	.fop_flags =
+		FOP_MMAP_SYNC | FOP_DIO_PARALLEL_WRITE | HUGEMAPFS_FOP_FLAGS,
+	.read_iter = hugemapfs_read_iter,
+	.write_iter = hugemapfs_write_iter,
+	.splice_read = hugemapfs_splice_read,
+	.splice_write = hugemapfs_splice_write,
+	.remap_file_range = hugemapfs_remap_file_range,
+	.mmap = hugemapfs_mmap,
+	.get_unmapped_area = hugemapfs_get_unmapped_area,
+	.fadvise = hugemapfs_fadvise,
+	.fallocate = hugemapfs_fallocate,
+};
+
+const struct file_operations hugemapfs_dir_ops = {
+	HUGEMAPFS_COMMON_FILE_OPS,
+	.read = generic_read_dir,
+	.iterate_shared = hugemapfs_readdir,
+};

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Inodes and their attributes. */
+#include <linux/exportfs.h>
+#include <linux/fiemap.h>
+#include <linux/posix_acl.h>
+
+#include "hugemapfs.h"
+
+#define HUGEMAPFS_LOWER_FLAGS (S_APPEND | S_IMMUTABLE)
+
+/* XFS's file handle for a 64-bit inode number, which user space also sees. */
+#define HUGEMAPFS_XFS_FILEID (FILEID_INO32_GEN | 0x80)
+struct hugemapfs_xfs_fid {
+	u64 ino;
+	u32 generation;
+} __packed;
+
+static bool hugemapfs_attrs_match(const struct inode *a, const struct inode *b)
+{
+	return a->i_mode == b->i_mode && uid_eq(a->i_uid, b->i_uid) &&
+	       gid_eq(a->i_gid, b->i_gid) && a->i_nlink == b->i_nlink &&
+	       i_size_read(a) == i_size_read(b);
+}
+
+/*
+ * Copies the attributes that the VFS reads from an inode without asking, such
+ * as the owner and mode for a setuid exec.  Does not sleep, and writes nothing
+ * in the common case.
+ */
+void hugemapfs_refresh(struct inode *inode)
+{
+	const struct inode *lower = HUGEMAPFS_I(inode)->lower;
+
+	if (hugemapfs_attrs_match(inode, lower) &&
+	    !((inode->i_flags ^ lower->i_flags) & HUGEMAPFS_LOWER_FLAGS))
+		return;
+
+	spin_lock(&inode->i_lock);
+	/* Without a reference, as in an RCU walk, @lower may be another file. */
+	if (atomic_read(&inode->i_count)) {
+		inode->i_uid = lower->i_uid;
+		inode->i_gid = lower->i_gid;
+		inode->i_mode = lower->i_mode;
+		set_nlink(inode, lower->i_nlink);
+		i_size_write(inode, i_size_read(lower));
+		inode_set_flags(inode, lower->i_flags & HUGEMAPFS_LOWER_FLAGS,
+				HUGEMAPFS_LOWER_FLAGS);
+	}
+	spin_unlock(&inode->i_lock);
+}
+
+/*
+ * Writes bypass FUSE, which then knows an old size and perhaps a setuid bit
+ * that XFS has cleared.  Call this before it decides anything by them.
+ */
+int hugemapfs_refresh_fuse(struct dentry *dentry)
+{
+	struct hugemapfs_inode *hi = HUGEMAPFS_I(d_inode(dentry));
+	struct path fuse = hugemapfs_fuse_path(dentry);
+	struct kstat stat;
+
+	if (hugemapfs_attrs_match(hi->fuse, hi->lower))
+		return 0;
+	return vfs_getattr_nosec(&fuse, &stat, STATX_BASIC_STATS,
+				 AT_STATX_FORCE_SYNC);
+}
+
+static int hugemapfs_permission(struct mnt_idmap *idmap, struct inode *inode,
+				int mask)
+{
+	hugemapfs_refresh(inode);
+	return inode_permission(&nop_mnt_idmap, HUGEMAPFS_I(inode)->lower,
+				mask);
+}
+
+static int hugemapfs_getattr(struct mnt_idmap *idmap, const struct path *path,
+			     struct kstat *stat, u32 mask, unsigned int flags)
+{
+	struct inode *inode = d_inode(path->dentry);
+	struct path lower = hugemapfs_lower_path(inode);
+	int err;
+
+	hugemapfs_refresh(inode);
+	err = vfs_getattr_nosec(&lower, stat, mask, flags);
+	stat->dev = inode->i_sb->s_dev;
+	return err;
+}
+
+static int hugemapfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry,
+			     struct iattr *attr)
+{
+	struct path fuse = hugemapfs_fuse_path(dentry);
+	struct iattr fuse_attr = *attr;
+	int err;
+
+	/* notify_change() derives the mode from these, and must not get both. */
+	if (attr->ia_valid & (ATTR_KILL_SUID | ATTR_KILL_SGID))
+		fuse_attr.ia_valid &= ~ATTR_MODE;
+
+	/* FUSE would take it that its own open had truncated the file. */
+	fuse_attr.ia_valid &= ~(ATTR_OPEN | ATTR_FILE);
+	if ((attr->ia_valid & ATTR_FILE) && d_is_reg(dentry) &&
+	    (attr->ia_file->f_mode & FMODE_WRITE)) {
+		fuse_attr.ia_valid |= ATTR_FILE;
+		fuse_attr.ia_file = hugemapfs_fuse_file(attr->ia_file);
+	}
+
+	err = hugemapfs_refresh_fuse(dentry);
+	if (err)
+		return err;
+	err = mnt_want_write(fuse.mnt);
+	if (err)
+		return err;
+	inode_lock(d_inode(fuse.dentry));
+	err = notify_change(&nop_mnt_idmap, fuse.dentry, &fuse_attr, NULL);
+	inode_unlock(d_inode(fuse.dentry));
+	mnt_drop_write(fuse.mnt);
+
+	hugemapfs_refresh(d_inode(dentry));
+	return err;
+}
+
+static const char *hugemapfs_get_link(struct dentry *dentry,
+				      struct inode *inode,
+				      struct delayed_call *done)
+{
+	if (!dentry)
+		return ERR_PTR(-ECHILD);
+	return vfs_get_link(HUGEMAPFS_I(inode)->lower_dentry, done);
+}
+
+static int hugemapfs_fiemap(struct inode *inode,
+			    struct fiemap_extent_info *info, u64 start, u64 len)
+{
+	struct inode *lower = HUGEMAPFS_I(inode)->lower;
+
+	if (!lower->i_op->fiemap)
+		return -EOPNOTSUPP;
+	return lower->i_op->fiemap(lower, info, start, len);
+}
+
+static int hugemapfs_fileattr_get(struct dentry *dentry,
+				  struct hugemapfs_fileattr *fa)
+{
+	return vfs_fileattr_get(HUGEMAPFS_I(d_inode(dentry))->lower_dentry, fa);
+}
+
+/* Not through FUSE: the daemon would set the flags with its own privileges. */
+static int hugemapfs_fileattr_set(struct mnt_idmap *idmap,
+				  struct dentry *dentry,
+				  struct hugemapfs_fileattr *fa)
+{
+	struct path lower = hugemapfs_lower_path(d_inode(dentry));
+	int err;
+
+	err = mnt_want_write(lower.mnt);
+	if (err)
+		return err;
+	err = vfs_fileattr_set(&nop_mnt_idmap, lower.dentry, fa);
+	mnt_drop_write(lower.mnt);
+
+	hugemapfs_refresh(d_inode(dentry));
+	return err;
+}
+
+#define HUGEMAPFS_COMMON_INODE_OPS                                        \
+	.permission = hugemapfs_permission, .getattr = hugemapfs_getattr, \
+	.setattr = hugemapfs_setattr, .listxattr = hugemapfs_listxattr,   \
+	.get_acl = hugemapfs_get_acl, .set_acl = hugemapfs_set_acl,       \
+	.fileattr_get = hugemapfs_fileattr_get,                           \
+	.fileattr_set = hugemapfs_fileattr_set, .fiemap = hugemapfs_fiemap
+
+static const struct inode_operations hugemapfs_file_inode_ops = {
+	HUGEMAPFS_COMMON_INODE_OPS,
+};
+
+static const struct inode_operations hugemapfs_symlink_inode_ops = {
+	HUGEMAPFS_COMMON_INODE_OPS,
+	.get_link = hugemapfs_get_link,
+};
+
+static const struct inode_operations hugemapfs_dir_inode_ops = {
+	HUGEMAPFS_COMMON_INODE_OPS,   .lookup = hugemapfs_lookup,
+	.create = hugemapfs_create,   .mkdir = hugemapfs_mkdir,
+	.mknod = hugemapfs_mknod,     .symlink = hugemapfs_symlink,
+	.link = hugemapfs_link,	      .unlink = hugemapfs_remove,
+	.rmdir = hugemapfs_remove,    .rename = hugemapfs_rename,
+	.tmpfile = hugemapfs_tmpfile,
+};
+
+/* The daemon gives each inode XFS's number and generation: a file handle. */
+static struct dentry *hugemapfs_find_lower(struct super_block *sb,
+					   const struct inode *fuse)
+{
+	const struct hugemapfs_layers *layers = &HUGEMAPFS_SB(sb)->layers;
+	union {
+		struct hugemapfs_xfs_fid xfs;
+		struct fid generic;
+	} fid = { .xfs = { fuse->i_ino, fuse->i_generation } };
+	struct dentry *lower;
+
+	/* FUSE makes its root up, and never learns a generation for it. */
+	if (fuse == d_inode(layers->fuse.dentry))
+		return dget(layers->lower.dentry);
+
+	lower = exportfs_decode_fh(layers->lower.mnt, &fid.generic,
+				   sizeof(fid.xfs) / sizeof(u32),
+				   HUGEMAPFS_XFS_FILEID, NULL, NULL);
+	if (!IS_ERR(lower) && inode_wrong_type(fuse, d_inode(lower)->i_mode)) {
+		dput(lower);
+		return ERR_PTR(-ESTALE);
+	}
+	return lower;
+}
+
+static void hugemapfs_init_inode(struct inode *inode, struct dentry *dentry)
+{
+	struct inode *lower = d_inode(dentry);
+
+	HUGEMAPFS_I(inode)->lower_dentry = dentry;
+	HUGEMAPFS_I(inode)->lower = lower;
+	inode->i_ino = lower->i_ino;
+	inode->i_generation = lower->i_generation;
+	/* XFS alone keeps the times and the ACLs. */
+	inode->i_flags |= S_NOATIME | S_NOCMTIME;
+	inode->i_acl = ACL_DONT_CACHE;
+	inode->i_default_acl = ACL_DONT_CACHE;
+	hugemapfs_refresh(inode);
+
+	switch (inode->i_mode & S_IFMT) {
+	case S_IFREG:
+		inode->i_op = &hugemapfs_file_inode_ops;
+		inode->i_fop = &hugemapfs_file_ops;
+		break;
+	case S_IFDIR:
+		inode->i_op = &hugemapfs_dir_inode_ops;
+		inode->i_fop = &hugemapfs_dir_ops;
+		break;
+	case S_IFLNK:
+		inode->i_op = &hugemapfs_symlink_inode_ops;
+		break;
+	default:
+		inode->i_op = &hugemapfs_file_inode_ops;
+		init_special_inode(inode, inode->i_mode, lower->i_rdev);
+	}
+}
+
+static int hugemapfs_inode_test(struct inode *inode, void *fuse)
+{
+	return HUGEMAPFS_I(inode)->fuse == fuse;
+}
+
+static int hugemapfs_inode_set(struct inode *inode, void *fuse)
+{
+	ihold(fuse);
+	HUGEMAPFS_I(inode)->fuse = fuse;
+	return 0;
+}
+
+/* Returns the inode above @fuse, or -ESTALE if XFS no longer has the file. */
+struct inode *hugemapfs_iget(struct super_block *sb, struct inode *fuse)
+{
+	struct dentry *lower;
+	struct inode *inode;
+
+	inode = iget5_locked(sb, (unsigned long)fuse, hugemapfs_inode_test,
+			     hugemapfs_inode_set, fuse);
+	if (!inode)
+		return ERR_PTR(-ENOMEM);
+	if (HUGEMAPFS_I(inode)->lower) {
+		hugemapfs_refresh(inode);
+		return inode;
+	}
+
+	lower = hugemapfs_find_lower(sb, fuse);
+	if (IS_ERR(lower)) {
+		iget_failed(inode);
+		return ERR_CAST(lower);
+	}
+	hugemapfs_init_inode(inode, lower);
+	unlock_new_inode(inode);
+	return inode;
+}

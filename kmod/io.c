@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Reads and writes, straight to XFS.
+ *
+ * backing_file_write_iter() would strip setuid on this layer, which takes the
+ * inode lock and a living daemon, and then write with other credentials.  Here
+ * XFS sees the caller, and strips as it would for a write on the lower path.
+ */
+#include <linux/slab.h>
+#include <linux/splice.h>
+#include <linux/uio.h>
+
+#include "hugemapfs.h"
+
+/* Asynchronous direct I/O.  @caller keeps the files open until it completes. */
+struct hugemapfs_aio {
+	struct kiocb iocb;
+	struct kiocb *caller;
+	/* The submitter and the completion. */
+	refcount_t users;
+	bool write;
+};
+
+static ssize_t hugemapfs_submit(struct kiocb *iocb, struct kiocb *caller,
+				struct iov_iter *iter, bool write,
+				void (*complete)(struct kiocb *, long))
+{
+	struct file *lower = hugemapfs_io_file(caller->ki_filp);
+
+	kiocb_clone(iocb, caller, lower);
+	iocb->ki_flags &= ~HUGEMAPFS_IOCB_CALLER_ONLY;
+	iocb->ki_complete = complete;
+	if (write)
+		return vfs_iocb_iter_write(lower, iocb, iter);
+	return vfs_iocb_iter_read(lower, iocb, iter);
+}
+
+static void hugemapfs_finish(struct kiocb *iocb, struct kiocb *caller,
+			     bool write)
+{
+	caller->ki_pos = iocb->ki_pos;
+	/* XFS never changes the size from an interrupt. */
+	if (write && in_task())
+		hugemapfs_refresh(file_inode(caller->ki_filp));
+}
+
+static void hugemapfs_aio_put(struct hugemapfs_aio *aio)
+{
+	if (refcount_dec_and_test(&aio->users))
+		kfree(aio);
+}
+
+static void hugemapfs_aio_complete(struct kiocb *iocb, long result)
+{
+	struct hugemapfs_aio *aio = container_of(iocb, typeof(*aio), iocb);
+	struct kiocb *caller = aio->caller;
+
+	if (aio->write)
+		kiocb_end_write(iocb);
+	hugemapfs_finish(iocb, caller, aio->write);
+	hugemapfs_aio_put(aio);
+	caller->ki_complete(caller, result);
+}
+
+static ssize_t hugemapfs_rw_async(struct kiocb *caller, struct iov_iter *iter,
+				  bool write)
+{
+	struct hugemapfs_aio *aio = kmalloc(sizeof(*aio), GFP_KERNEL);
+	ssize_t ret;
+
+	if (!aio)
+		return -ENOMEM;
+	aio->caller = caller;
+	aio->write = write;
+	refcount_set(&aio->users, 2);
+
+	ret = hugemapfs_submit(&aio->iocb, caller, iter, write,
+			       hugemapfs_aio_complete);
+	if (ret == -EIOCBQUEUED) {
+		hugemapfs_aio_put(aio);
+	} else {
+		hugemapfs_finish(&aio->iocb, caller, write);
+		kfree(aio);
+	}
+	return ret;
+}
+
+static ssize_t hugemapfs_rw(struct kiocb *caller, struct iov_iter *iter,
+			    bool write)
+{
+	struct kiocb iocb;
+	ssize_t ret;
+
+	if (!is_sync_kiocb(caller) && (caller->ki_flags & IOCB_DIRECT))
+		return hugemapfs_rw_async(caller, iter, write);
+
+	ret = hugemapfs_submit(&iocb, caller, iter, write, NULL);
+	hugemapfs_finish(&iocb, caller, write);
+	return ret;
+}
+
+ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter)
+{
+	return hugemapfs_rw(iocb, iter, false);
+}
+
+ssize_t hugemapfs_write_iter(struct kiocb *iocb, struct iov_iter *iter)
+{
+	return hugemapfs_rw(iocb, iter, true);
+}
+
+ssize_t hugemapfs_splice_read(struct file *file, loff_t *pos,
+			      struct pipe_inode_info *pipe, size_t len,
+			      unsigned int flags)
+{
+	return vfs_splice_read(hugemapfs_io_file(file), pos, pipe, len, flags);
+}
+
+/* iter_file_splice_write() would take XFS's freeze lock inside the pipe's. */
+ssize_t hugemapfs_splice_write(struct pipe_inode_info *pipe, struct file *file,
+			       loff_t *pos, size_t len, unsigned int flags)
+{
+	struct file *lower = hugemapfs_io_file(file);
+	ssize_t ret;
+
+	file_start_write(lower);
+	ret = lower->f_op->splice_write(pipe, lower, pos, len, flags);
+	file_end_write(lower);
+	hugemapfs_refresh(file_inode(file));
+	return ret;
+}
+
+loff_t hugemapfs_remap_file_range(struct file *src, loff_t src_pos,
+				  struct file *dst, loff_t dst_pos, loff_t len,
+				  unsigned int flags)
+{
+	struct file *lower_src = hugemapfs_io_file(src);
+	struct file *lower_dst = hugemapfs_io_file(dst);
+	loff_t ret;
+
+	if (flags & REMAP_FILE_DEDUP)
+		ret = vfs_dedupe_file_range_one(lower_src, src_pos, lower_dst,
+						dst_pos, len,
+						flags & ~REMAP_FILE_DEDUP);
+	else
+		ret = vfs_clone_file_range(lower_src, src_pos, lower_dst,
+					   dst_pos, len, flags);
+	hugemapfs_refresh(file_inode(dst));
+	return ret;
+}

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The filesystem type and its superblock. */
+#include <linux/fs_context.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/statfs.h>
+
+#include "hugemapfs.h"
+
+static struct kmem_cache *hugemapfs_inode_cache;
+
+static struct inode *hugemapfs_alloc_inode(struct super_block *sb)
+{
+	struct hugemapfs_inode *hi;
+
+	hi = alloc_inode_sb(sb, hugemapfs_inode_cache, GFP_KERNEL);
+	if (!hi)
+		return NULL;
+	memset(hi, 0, offsetof(struct hugemapfs_inode, vfs_inode));
+	return &hi->vfs_inode;
+}
+
+static void hugemapfs_free_inode(struct inode *inode)
+{
+	kmem_cache_free(hugemapfs_inode_cache, HUGEMAPFS_I(inode));
+}
+
+/* An unused inode holds nothing worth keeping, and pins two others. */
+static int hugemapfs_drop_inode(struct inode *inode)
+{
+	return 1;
+}
+
+static void hugemapfs_evict_inode(struct inode *inode)
+{
+	truncate_inode_pages_final(&inode->i_data);
+	clear_inode(inode);
+	dput(HUGEMAPFS_I(inode)->lower_dentry);
+	iput(HUGEMAPFS_I(inode)->fuse);
+}
+
+static int hugemapfs_sync_fs(struct super_block *sb, int wait)
+{
+	struct hugemapfs_sb *sbi = HUGEMAPFS_SB(sb);
+	struct super_block *lower = sbi->layers.lower.mnt->mnt_sb;
+	int err, wb_err;
+
+	/* sync_filesystem() makes both passes. */
+	if (!wait)
+		return 0;
+
+	down_read(&lower->s_umount);
+	err = sync_filesystem(lower);
+	up_read(&lower->s_umount);
+
+	/* syncfs() reports what it finds here, once to each open file. */
+	spin_lock(&sbi->wb_err_lock);
+	wb_err = errseq_check_and_advance(&lower->s_wb_err, &sbi->lower_wb_err);
+	if (wb_err)
+		errseq_set(&sb->s_wb_err, wb_err);
+	spin_unlock(&sbi->wb_err_lock);
+	return err;
+}
+
+static int hugemapfs_statfs(struct dentry *dentry, struct kstatfs *buf)
+{
+	struct path fuse = hugemapfs_fuse_path(dentry);
+	int err = vfs_statfs(&fuse, buf);
+
+	buf->f_type = HUGEMAPFS_SUPER_MAGIC;
+	return err;
+}
+
+/* umount -f aborts the connection, which frees the callers of a hung daemon. */
+static void hugemapfs_umount_begin(struct super_block *sb)
+{
+	struct super_block *fuse = hugemapfs_fuse_mnt(sb)->mnt_sb;
+
+	fuse->s_op->umount_begin(fuse);
+}
+
+static const struct super_operations hugemapfs_super_ops = {
+	.alloc_inode = hugemapfs_alloc_inode,
+	.free_inode = hugemapfs_free_inode,
+	.drop_inode = hugemapfs_drop_inode,
+	.evict_inode = hugemapfs_evict_inode,
+	.sync_fs = hugemapfs_sync_fs,
+	.statfs = hugemapfs_statfs,
+	.umount_begin = hugemapfs_umount_begin,
+};
+
+int hugemapfs_fill_super(struct super_block *sb, struct fs_context *fc)
+{
+	struct hugemapfs_layers *layers = fc->fs_private;
+	struct super_block *lower = layers->lower.mnt->mnt_sb;
+	struct dentry *fuse_root = layers->fuse.dentry;
+	struct hugemapfs_sb *sbi;
+	struct inode *root;
+	int err;
+
+	sb->s_stack_depth = fuse_root->d_sb->s_stack_depth + 1;
+	if (sb->s_stack_depth > FILESYSTEM_MAX_STACK_DEPTH)
+		return invalfc(fc, "the FUSE mount is stacked too deep");
+
+	sbi = kzalloc(sizeof(*sbi), GFP_KERNEL);
+	if (!sbi)
+		return -ENOMEM;
+	swap(sbi->layers, *layers);
+	spin_lock_init(&sbi->wb_err_lock);
+	sbi->lower_wb_err = errseq_sample(&lower->s_wb_err);
+	sb->s_fs_info = sbi;
+
+	err = hugemapfs_sysfs_add(sb);
+	if (err)
+		return err;
+
+	sb->s_magic = HUGEMAPFS_SUPER_MAGIC;
+	sb->s_op = &hugemapfs_super_ops;
+	sb->s_xattr = hugemapfs_xattr_handlers;
+	hugemapfs_set_d_op(sb, &hugemapfs_dentry_ops);
+	/* This also leaves the umask to the layer that knows the default ACL. */
+	sb->s_flags |= SB_POSIXACL;
+	sb->s_blocksize = lower->s_blocksize;
+	sb->s_blocksize_bits = lower->s_blocksize_bits;
+	sb->s_maxbytes = lower->s_maxbytes;
+	sb->s_max_links = lower->s_max_links;
+	sb->s_time_gran = lower->s_time_gran;
+	sb->s_time_min = lower->s_time_min;
+	sb->s_time_max = lower->s_time_max;
+
+	root = hugemapfs_iget(sb, d_inode(fuse_root));
+	if (IS_ERR(root))
+		return PTR_ERR(root);
+	sb->s_root = d_make_root(root);
+	if (!sb->s_root)
+		return -ENOMEM;
+	sb->s_root->d_fsdata = dget(fuse_root);
+	return 0;
+}
+
+static void hugemapfs_kill_sb(struct super_block *sb)
+{
+	struct hugemapfs_sb *sbi = HUGEMAPFS_SB(sb);
+
+	/* First, because the next mount may get the same device number. */
+	if (sbi)
+		hugemapfs_sysfs_remove(sb);
+	kill_anon_super(sb);
+	if (!sbi)
+		return;
+	/* The last reference to the FUSE mount: dropping it ends the daemon. */
+	hugemapfs_put_layers(&sbi->layers);
+	kfree(sbi);
+}
+
+static struct file_system_type hugemapfs_type = {
+	.owner = THIS_MODULE,
+	.name = HUGEMAPFS_NAME,
+	.init_fs_context = hugemapfs_init_fs_context,
+	.parameters = hugemapfs_parameters,
+	.kill_sb = hugemapfs_kill_sb,
+};
+
+static void hugemapfs_init_inode_once(void *object)
+{
+	struct hugemapfs_inode *hi = object;
+
+	inode_init_once(&hi->vfs_inode);
+}
+
+int __init hugemapfs_super_init(void)
+{
+	int err;
+
+	hugemapfs_inode_cache = kmem_cache_create(
+		"hugemapfs_inode", sizeof(struct hugemapfs_inode), 0,
+		SLAB_RECLAIM_ACCOUNT | SLAB_ACCOUNT, hugemapfs_init_inode_once);
+	if (!hugemapfs_inode_cache)
+		return -ENOMEM;
+
+	err = register_filesystem(&hugemapfs_type);
+	if (err)
+		kmem_cache_destroy(hugemapfs_inode_cache);
+	return err;
+}
+
+void hugemapfs_super_exit(void)
+{
+	unregister_filesystem(&hugemapfs_type);
+	/* Inodes are freed after a grace period. */
+	rcu_barrier();
+	kmem_cache_destroy(hugemapfs_inode_cache);
+}

@@ -1,0 +1,474 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Putting a huge folio into XFS's page cache.
+ *
+ * Small folios leave the cache only through invalidate_mapping_pages(), which
+ * refuses one that is dirty, mapped or referenced.  So no race here can lose a
+ * store: at worst the window stays small.
+ *
+ * Lock order:
+ *   mmap_lock or the VMA's lock, if the fault could not drop it
+ *     invalidate_lock (XFS's MMAPLOCK)
+ *       i_rwsem (XFS's IOLOCK), only ever tried: write() faults with it held
+ *         folio lock
+ */
+#include <linux/fadvise.h>
+#include <linux/highmem.h>
+#include <linux/sched/signal.h>
+
+#include "hugemapfs.h"
+#include "trace.h"
+
+/* How often a fault clears its window before it yields to the other users. */
+#define HUGEMAPFS_FILL_ATTEMPTS 4
+
+struct hugemapfs_window {
+	struct hugemapfs_control *control;
+	struct file *file;
+	struct address_space *mapping;
+	pgoff_t index;
+};
+
+/* What a window held a moment ago. */
+struct hugemapfs_survey {
+	unsigned int uptodate_pages;
+	bool occupied;
+	bool huge;
+	bool dirty;
+	/* Being read or written. */
+	bool in_flight;
+	/* Pinned for DMA or mlocked: there to stay. */
+	bool held;
+};
+
+static pgoff_t hugemapfs_last_page(const struct hugemapfs_window *w)
+{
+	return w->index + HUGEMAPFS_WINDOW_PAGES - 1;
+}
+
+static loff_t hugemapfs_first_byte(const struct hugemapfs_window *w)
+{
+	return (loff_t)w->index << PAGE_SHIFT;
+}
+
+static loff_t hugemapfs_last_byte(const struct hugemapfs_window *w)
+{
+	return hugemapfs_first_byte(w) + HPAGE_PMD_SIZE - 1;
+}
+
+static void hugemapfs_note(const struct hugemapfs_window *w,
+			   enum hugemapfs_counter event)
+{
+	hugemapfs_count(w->control, event);
+	trace_hugemapfs_window(w->mapping->host, w->index, event);
+}
+
+bool hugemapfs_window_below_eof(struct address_space *mapping, pgoff_t index)
+{
+	return index + HUGEMAPFS_WINDOW_PAGES <=
+	       DIV_ROUND_UP_ULL(i_size_read(mapping->host), PAGE_SIZE);
+}
+
+static struct folio *hugemapfs_get_huge(struct address_space *mapping,
+					pgoff_t index)
+{
+	struct folio *folio = filemap_get_folio(mapping, index);
+
+	if (IS_ERR(folio))
+		return NULL;
+	if (folio_order(folio) == HPAGE_PMD_ORDER)
+		return folio;
+	folio_put(folio);
+	return NULL;
+}
+
+static bool hugemapfs_test_huge(struct address_space *mapping, pgoff_t index,
+				bool need_uptodate)
+{
+	struct folio *folio = hugemapfs_get_huge(mapping, index);
+	bool found;
+
+	if (!folio)
+		return false;
+	found = !need_uptodate || folio_test_uptodate(folio);
+	folio_put(folio);
+	return found;
+}
+
+bool hugemapfs_window_is_huge(struct address_space *mapping, pgoff_t index)
+{
+	return hugemapfs_test_huge(mapping, index, false);
+}
+
+bool hugemapfs_window_is_ready(struct address_space *mapping, pgoff_t index)
+{
+	return hugemapfs_test_huge(mapping, index, true);
+}
+
+/* Calls @visit on each cached folio of the window, until one call fails. */
+static int hugemapfs_walk(const struct hugemapfs_window *w,
+			  int (*visit)(struct folio *, void *), void *data)
+{
+	pgoff_t last = hugemapfs_last_page(w);
+	struct folio_batch batch;
+	pgoff_t next = w->index;
+	int err = 0;
+
+	folio_batch_init(&batch);
+	while (!err && next <= last &&
+	       filemap_get_folios(w->mapping, &next, last, &batch)) {
+		for (int i = 0; !err && i < folio_batch_count(&batch); i++)
+			err = visit(batch.folios[i], data);
+		/* Also drains this CPU's LRU batches, which hold references. */
+		folio_batch_release(&batch);
+	}
+	return err;
+}
+
+static int hugemapfs_survey_folio(struct folio *folio, void *data)
+{
+	struct hugemapfs_survey *survey = data;
+
+	survey->occupied = true;
+	survey->huge |= folio_order(folio) == HPAGE_PMD_ORDER;
+	survey->dirty |= folio_test_dirty(folio);
+	survey->in_flight |=
+		folio_test_locked(folio) || folio_test_writeback(folio);
+	survey->held |=
+		folio_maybe_dma_pinned(folio) || folio_test_mlocked(folio);
+	if (folio_test_uptodate(folio))
+		survey->uptodate_pages += folio_nr_pages(folio);
+	return 0;
+}
+
+static struct hugemapfs_survey hugemapfs_survey(
+	const struct hugemapfs_window *w)
+{
+	struct hugemapfs_survey survey = {};
+
+	hugemapfs_walk(w, hugemapfs_survey_folio, &survey);
+	return survey;
+}
+
+/* Wakes kswapd and kcompactd if need be, but never does their work. */
+static struct folio *hugemapfs_alloc_huge(const struct hugemapfs_window *w)
+{
+	gfp_t gfp = mapping_gfp_mask(w->mapping) & ~__GFP_DIRECT_RECLAIM;
+
+	if (mapping_max_folio_order(w->mapping) < HPAGE_PMD_ORDER)
+		return NULL;
+	return hugemapfs_alloc_folio(gfp | __GFP_NOMEMALLOC | __GFP_NOWARN,
+				     HPAGE_PMD_ORDER);
+}
+
+/*
+ * Adds @huge to the cache, locked.  The caller holds the invalidate_lock.  The
+ * charge may reclaim from the caller's cgroup, but never calls the OOM killer.
+ */
+static int hugemapfs_insert(const struct hugemapfs_window *w,
+			    struct folio *huge)
+{
+	gfp_t gfp = mapping_gfp_constraint(w->mapping, GFP_KERNEL);
+
+	if (!hugemapfs_window_below_eof(w->mapping, w->index))
+		return -ENODATA;
+	return filemap_add_folio(w->mapping, huge, w->index,
+				 gfp | __GFP_NORETRY | __GFP_NOWARN);
+}
+
+/* Does not wait.  A failure shows as a folio that is unlocked and not read. */
+static void hugemapfs_start_read(const struct hugemapfs_window *w,
+				 struct folio *huge,
+				 enum hugemapfs_counter event)
+{
+	w->mapping->a_ops->read_folio(w->file, huge);
+	hugemapfs_note(w, event);
+}
+
+static int hugemapfs_fill_empty(const struct hugemapfs_window *w,
+				struct folio *huge,
+				enum hugemapfs_counter event)
+{
+	int err;
+
+	filemap_invalidate_lock_shared(w->mapping);
+	err = hugemapfs_insert(w, huge);
+	if (!err)
+		hugemapfs_start_read(w, huge, event);
+	filemap_invalidate_unlock_shared(w->mapping);
+	return err;
+}
+
+struct hugemapfs_copy {
+	const struct hugemapfs_window *window;
+	struct folio *huge;
+	unsigned int pages;
+};
+
+/*
+ * The copy must still be right when @folio is evicted.  The caller's locks stop
+ * new writers.  Whoever got the page from a mapping earlier can write to it
+ * without them, but holds a reference.
+ */
+static bool hugemapfs_is_stable(struct folio *folio,
+				const struct address_space *mapping)
+{
+	long cache_and_ours =
+		folio_nr_pages(folio) + folio_test_private(folio) + 1;
+
+	return folio->mapping == mapping && folio_test_uptodate(folio) &&
+	       !folio_test_dirty(folio) && !folio_test_writeback(folio) &&
+	       folio_ref_count(folio) == cache_and_ours;
+}
+
+static int hugemapfs_copy_folio(struct folio *folio, void *data)
+{
+	struct hugemapfs_copy *copy = data;
+	int err = 0;
+
+	if (!folio_trylock(folio))
+		return -EBUSY;
+	if (!hugemapfs_is_stable(folio, copy->window->mapping) ||
+	    folio->index != copy->window->index + copy->pages)
+		err = -EBUSY;
+	for (long i = 0; !err && i < folio_nr_pages(folio); i++) {
+		if (copy_mc_highpage(folio_page(copy->huge, copy->pages),
+				     folio_page(folio, i)))
+			err = -EIO;
+		else
+			copy->pages++;
+	}
+	folio_unlock(folio);
+	return err;
+}
+
+/*
+ * Copies the whole window into @huge, and returns true with the IOLOCK held.
+ *
+ * Between the eviction and the insertion the window is empty, and a write could
+ * pass through it to the device and leave the copy stale.  The IOLOCK keeps out
+ * new writes, and i_dio_count shows those that have let go of it.
+ */
+static bool hugemapfs_copy_and_lock(const struct hugemapfs_window *w,
+				    struct folio *huge)
+{
+	struct hugemapfs_copy copy = { .window = w, .huge = huge };
+	struct inode *inode = w->mapping->host;
+
+	if (!inode_trylock(inode))
+		return false;
+	if (!atomic_read(&inode->i_dio_count))
+		hugemapfs_walk(w, hugemapfs_copy_folio, &copy);
+	if (copy.pages == HUGEMAPFS_WINDOW_PAGES)
+		return true;
+	inode_unlock(inode);
+	return false;
+}
+
+/*
+ * Replaces clean small folios with @huge, or fails with -EEXIST.  iomap cannot
+ * be told that part of a folio is valid, so all is copied or all is read.
+ *
+ * The exclusive lock stops stores from dirtying the folios, reads from adding
+ * more, and two faults from each holding the folios that the other would evict.
+ */
+static int hugemapfs_replace(const struct hugemapfs_window *w,
+			     struct folio *huge, enum hugemapfs_counter event)
+{
+	struct hugemapfs_survey survey;
+	bool copied;
+	int err = -EEXIST;
+
+	filemap_invalidate_lock(w->mapping);
+	survey = hugemapfs_survey(w);
+	if (survey.huge || survey.dirty || survey.held)
+		goto unlock;
+
+	/* Other mappings refault onto the new folio.  Private copies stay. */
+	unmap_mapping_pages(w->mapping, w->index, HUGEMAPFS_WINDOW_PAGES,
+			    false);
+	copied = survey.uptodate_pages == HUGEMAPFS_WINDOW_PAGES &&
+		 hugemapfs_copy_and_lock(w, huge);
+	invalidate_mapping_pages(w->mapping, w->index, hugemapfs_last_page(w));
+	err = hugemapfs_insert(w, huge);
+	if (copied)
+		inode_unlock(w->mapping->host);
+	if (err)
+		goto unlock;
+
+	if (copied) {
+		flush_dcache_folio(huge);
+		folio_end_read(huge, true);
+		hugemapfs_note(w, HUGEMAPFS_COUNTER_windows_copied);
+	} else {
+		hugemapfs_start_read(w, huge, event);
+	}
+unlock:
+	filemap_invalidate_unlock(w->mapping);
+	return err;
+}
+
+/*
+ * Dirty data cannot move to the new folio: its blocks are reserved one by one,
+ * and an fsync() in the gap would miss it.  It goes to the device first.
+ */
+static int hugemapfs_start_writeback(const struct hugemapfs_window *w)
+{
+	hugemapfs_note(w, HUGEMAPFS_COUNTER_windows_flushed);
+	return filemap_fdatawrite_range(w->mapping, hugemapfs_first_byte(w),
+					hugemapfs_last_byte(w));
+}
+
+static int hugemapfs_wait_folio(struct folio *folio, void *unused)
+{
+	return folio_wait_locked_killable(folio);
+}
+
+/* Waits until the small folios are clean and idle. */
+static int hugemapfs_settle(const struct hugemapfs_window *w,
+			    const struct hugemapfs_survey *survey)
+{
+	if (!survey->dirty && !survey->in_flight)
+		return 0;
+	if (survey->dirty && hugemapfs_start_writeback(w))
+		return -EIO;
+	/* Errors are kept for fsync() to report. */
+	if (filemap_fdatawait_range_keep_errors(w->mapping,
+						hugemapfs_first_byte(w),
+						hugemapfs_last_byte(w)))
+		return -EIO;
+	return hugemapfs_walk(w, hugemapfs_wait_folio, NULL);
+}
+
+/* One try at a window.  -EEXIST means that small folios are in the way. */
+static int hugemapfs_try_fill(const struct hugemapfs_window *w,
+			      const struct hugemapfs_survey *survey,
+			      enum hugemapfs_counter event)
+{
+	struct folio *huge;
+	int err;
+
+	if (survey->held)
+		return -EBUSY;
+	/* Before anything is written or evicted for its sake. */
+	huge = hugemapfs_alloc_huge(w);
+	if (!huge)
+		return -ENOMEM;
+
+	if (survey->occupied)
+		err = hugemapfs_settle(w, survey) ?:
+			      hugemapfs_replace(w, huge, event);
+	else
+		err = hugemapfs_fill_empty(w, huge, event);
+	folio_put(huge);
+	return err;
+}
+
+/* Gets a huge folio into the window, and starts to read it if need be. */
+static int hugemapfs_start_fill(const struct hugemapfs_window *w)
+{
+	for (int attempt = 0;; attempt++) {
+		struct hugemapfs_survey survey = hugemapfs_survey(w);
+		int err;
+
+		if (survey.huge)
+			return 0;
+		if (attempt == HUGEMAPFS_FILL_ATTEMPTS)
+			return -EBUSY;
+		if (fatal_signal_pending(current))
+			return -EINTR;
+
+		/*
+		 * Another CPU's LRU batch holds a folio for as long as that CPU
+		 * is idle, and this is the one exported way to drain it.
+		 */
+		if (attempt && survey.occupied && !survey.held)
+			vfs_fadvise(w->file, hugemapfs_first_byte(w),
+				    HPAGE_PMD_SIZE, POSIX_FADV_DONTNEED);
+
+		err = hugemapfs_try_fill(w, &survey,
+					 HUGEMAPFS_COUNTER_windows_read);
+		if (err != -EEXIST)
+			return err;
+	}
+}
+
+/* Starts whatever I/O the window will need, and waits for none. */
+static int hugemapfs_read_ahead(const struct hugemapfs_window *w)
+{
+	struct hugemapfs_survey survey = hugemapfs_survey(w);
+
+	if (survey.huge || survey.held || survey.in_flight)
+		return 0;
+	if (survey.dirty)
+		return hugemapfs_start_writeback(w);
+	/* A copy needs no I/O, and can wait until the window is wanted. */
+	if (survey.uptodate_pages == HUGEMAPFS_WINDOW_PAGES)
+		return 0;
+	return hugemapfs_try_fill(w, &survey,
+				  HUGEMAPFS_COUNTER_windows_readahead);
+}
+
+static int hugemapfs_wait_read(const struct hugemapfs_window *w)
+{
+	struct folio *huge = hugemapfs_get_huge(w->mapping, w->index);
+	int err = 0;
+
+	if (!huge)
+		return -EBUSY;
+	if (folio_test_uptodate(huge))
+		goto put;
+	err = folio_lock_killable(huge);
+	if (err)
+		goto put;
+	/* write() leaves a folio partly valid, and XFS will read the rest. */
+	if (huge->mapping && !folio_test_uptodate(huge) &&
+	    !folio_test_dirty(huge) && !folio_test_writeback(huge))
+		err = -EIO;
+	folio_unlock(huge);
+put:
+	folio_put(huge);
+
+	/* One bad sector must cost its own page, and not the whole window. */
+	if (err == -EIO)
+		vfs_fadvise(w->file, hugemapfs_first_byte(w), HPAGE_PMD_SIZE,
+			    POSIX_FADV_DONTNEED);
+	return err;
+}
+
+/**
+ * hugemapfs_window_fill() - cache a window as one huge folio
+ * @control: where to count
+ * @file: an XFS file on the page cache
+ * @index: the window's first page
+ * @ahead: how many of the windows that follow to start on as well
+ *
+ * Nothing is held on return, so the folio may be gone again at once.
+ *
+ * Return: 0; -ENOMEM without a free huge page or room in the cgroup; -EBUSY if
+ * small folios are in use; -ENODATA past the end of the file; -EIO; or -EINTR.
+ */
+int hugemapfs_window_fill(struct hugemapfs_control *control, struct file *file,
+			  pgoff_t index, unsigned int ahead)
+{
+	const struct hugemapfs_window window = {
+		.control = control,
+		.file = file,
+		.mapping = file->f_mapping,
+		.index = index,
+	};
+	struct hugemapfs_window next = window;
+	int err;
+
+	err = hugemapfs_start_fill(&window);
+	if (err)
+		return err;
+
+	while (ahead-- && !fatal_signal_pending(current)) {
+		next.index += HUGEMAPFS_WINDOW_PAGES;
+		err = hugemapfs_read_ahead(&next);
+		if (err && err != -EEXIST)
+			break;
+	}
+	return hugemapfs_wait_read(&window);
+}
