@@ -53,8 +53,10 @@ def build_installed(build: Path, scratch: Path) -> Iterator[None]:
     """Inside the sandbox, make a build's commands those that mount(8) and PATH find."""
     layer = scratch / "sbin"
     layer.mkdir()
-    for command in ("mount.hugemapfs", "hugemap"):
+    for command in ("hugemap", "hugemapd", "mount.hugemapfs", "umount.hugemapfs"):
         (layer / command).symlink_to(build.resolve() / "tools" / command)
+    for helper in ("mount", "umount"):
+        (layer / f"{helper}.fuse.hugemapfs").symlink_to(f"{helper}.hugemapfs")
     os.environ["PATH"] = f"{layer}:{os.environ['PATH']}"
     # mount(8) looks for helpers in /sbin only.
     sbin = Path("/sbin").resolve()

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "daemon/cache.h"
+
+#include "daemon/util.h"
+
+/* On an XFS descriptor this has no way to fail. */
+static struct hmd_cachestat stat_bytes(int fd, uint64_t offset, uint64_t length)
+{
+	struct hmd_cachestat_range range = { offset, length };
+	struct hmd_cachestat stat = {};
+
+	/* To the kernel, no length means the rest of the file. */
+	if (length)
+		syscall(HMD_SYS_CACHESTAT, fd, &range, &stat, 0);
+	return stat;
+}
+
+struct hmd_cachestat hmd_cache_stat(int fd, uint64_t first, uint64_t count)
+{
+	return stat_bytes(fd, first * HMD_WINDOW_SIZE, count * HMD_WINDOW_SIZE);
+}
+
+bool hmd_cache_begun(int fd, uint64_t window)
+{
+	return stat_bytes(fd, window * HMD_WINDOW_SIZE, HMD_PAGE_SIZE).cached;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the page cache holds of a lower file. */
+#ifndef HMD_CACHE_H
+#define HMD_CACHE_H
+
+#include <stdbool.h>
+
+#include "daemon/kernel_abi.h"
+
+/* Of @count windows from @first. Takes time for each folio in them. */
+struct hmd_cachestat hmd_cache_stat(int fd, uint64_t first, uint64_t count);
+
+/* Whether the window's first page is cached or being read. Quick. */
+bool hmd_cache_begun(int fd, uint64_t window);
+
+#endif

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef HMD_COUNTERS_H
+#define HMD_COUNTERS_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+/* What each one counts is in docs/status.md. */
+#define HMD_COUNTERS(X)         \
+	X(mappings_found)       \
+	X(windows_filled)       \
+	X(windows_collapsed)    \
+	X(windows_preallocated) \
+	X(fill_overtaken)       \
+	X(fill_failed)          \
+	X(collapse_busy)        \
+	X(collapse_no_memory)
+
+#define HMD_COUNTER_ID(name) HMD_COUNTER_##name,
+enum hmd_counter {
+	HMD_COUNTERS(HMD_COUNTER_ID) HMD_NR_COUNTERS
+};
+
+/* One daemon serves one mount, so these are the mount's. */
+extern _Atomic uint64_t hmd_counters[HMD_NR_COUNTERS];
+
+#define hmd_count(name, n) \
+	((void)atomic_fetch_add(&hmd_counters[HMD_COUNTER_##name], (n)))
+
+#endif

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* One mount's daemon: the filesystem, and what watches and serves it. */
+#ifndef HMD_DAEMON_H
+#define HMD_DAEMON_H
+
+#include "daemon/lower.h"
+#include "daemon/options.h"
+#include "fs/hmfs.h"
+
+struct hmd_daemon {
+	/* Canonical paths, owned by the caller. */
+	const char *source;
+	const char *mountpoint;
+	struct hmd_options options;
+
+	struct hmd_lower lower;
+	struct hmfs *fs;
+	/* The device that the mount's files show. */
+	dev_t dev;
+	/* The module's control descriptor, or -1 without the module. */
+	int module_fd;
+	struct hmd_tracker *tracker;
+};
+
+/* Checks all that can be checked without mounting. Logs what is wrong. */
+int hmd_daemon_prepare(struct hmd_daemon *daemon);
+
+/* Mounts, or logs why not and leaves no mount behind. */
+int hmd_daemon_mount(struct hmd_daemon *daemon);
+
+/* Takes the mount out of the tree. Those who use it are served to the end. */
+void hmd_daemon_detach(const struct hmd_daemon *daemon);
+
+/* Waits until the mount, if there is one, is gone, and frees everything. */
+int hmd_daemon_finish(struct hmd_daemon *daemon);
+
+#endif

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "daemon/log.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "daemon/text.h"
+
+static int log_level = LOG_NOTICE;
+static atomic_bool use_syslog;
+
+void hmd_log_set_level(int level)
+{
+	log_level = level;
+}
+
+void hmd_log_to_syslog(void)
+{
+	openlog("hugemapd", LOG_PID, LOG_DAEMON);
+	use_syslog = true;
+}
+
+void hmd_log(int level, const char *format, ...)
+{
+	g_autofree char *raw = NULL;
+	g_autofree char *text = NULL;
+	va_list args;
+
+	if (level > log_level)
+		return;
+
+	va_start(args, format);
+	raw = g_strdup_vprintf(format, args);
+	va_end(args);
+
+	/* Paths in messages come from users. */
+	text = hmd_printable(raw);
+	if (use_syslog)
+		syslog(level, "%s", text);
+	else
+		fprintf(stderr, "%s: %s\n", program_invocation_short_name,
+			text);
+}

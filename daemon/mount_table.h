@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Questions to mountinfo and fstab. Paths are canonical. */
+#ifndef HMD_MOUNT_TABLE_H
+#define HMD_MOUNT_TABLE_H
+
+#include <glib.h>
+#include <libmount.h>
+#include <stdbool.h>
+
+typedef struct libmnt_fs hmd_mount_entry;
+typedef struct libmnt_table hmd_mount_table;
+typedef struct libmnt_iter hmd_mount_iter;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(hmd_mount_entry, mnt_unref_fs)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(hmd_mount_table, mnt_unref_table)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(hmd_mount_iter, mnt_free_iter)
+
+hmd_mount_table *hmd_mount_table_read(void);
+
+/* The mount that @path is on, or NULL. Works when its daemon is dead. */
+hmd_mount_entry *hmd_mount_entry_of(const char *path);
+
+/* The hugemapfs mount whose root is @path, or NULL. */
+hmd_mount_entry *hmd_hugemapfs_at(const char *path);
+
+bool hmd_is_hugemapfs(hmd_mount_entry *mount);
+
+/* An XFS mountpoint of fstab that holds @path and is empty, or NULL. */
+char *hmd_unmounted_volume_of(const char *path);
+
+#endif

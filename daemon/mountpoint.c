@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "daemon/mountpoint.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "daemon/client.h"
+#include "daemon/log.h"
+#include "daemon/lower.h"
+#include "daemon/mount_table.h"
+#include "daemon/util.h"
+
+char *hmd_resolve_directory(const char *path, const char *role)
+{
+	/* Unlike realpath(), this works on the root of a dead FUSE mount. */
+	hmd_autoclose int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	g_autofree char *link = NULL;
+	char *resolved;
+
+	if (fd < 0) {
+		const char *fix = errno == ENOENT  ? "; create it first" :
+				  errno == ENOTDIR ? "; give a directory" :
+						     "";
+
+		hmd_log(LOG_ERR, "%s %s: %s%s", role, path, strerror(errno),
+			fix);
+		return NULL;
+	}
+	link = g_strdup_printf("/proc/self/fd/%d", fd);
+	resolved = g_file_read_link(link, NULL);
+	if (!resolved)
+		hmd_log(LOG_ERR, "cannot resolve %s; mount /proc first", path);
+	return resolved;
+}
+
+int hmd_mountpoint_claim(const char *mountpoint)
+{
+	g_autoptr(hmd_mount_entry) mount = hmd_hugemapfs_at(mountpoint);
+	struct hmd_status status;
+
+	if (!mount)
+		return 0;
+	if (hmd_client_status(mountpoint, &status) != -ENOTCONN)
+		return hmd_fail(
+			-EBUSY,
+			"hugemapfs is already mounted on %s; unmount it first",
+			mountpoint);
+
+	/* Lazily, since its open files and mappings still work. */
+	if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW))
+		return hmd_fail(-errno,
+				"cannot remove the dead mount on %s: %s",
+				mountpoint, strerror(errno));
+	hmd_log(LOG_NOTICE, "replacing the mount on %s, whose daemon has died",
+		mountpoint);
+	return 0;
+}
+
+int hmd_mountpoint_remount(const char *mountpoint,
+			   const struct hmd_options *options)
+{
+	g_autoptr(hmd_mount_entry) mount = hmd_hugemapfs_at(mountpoint);
+	struct mount_attr change = {
+		.attr_clr = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID |
+			    MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC |
+			    MOUNT_ATTR_NOSYMFOLLOW,
+	};
+	struct hmd_status status;
+	int err;
+
+	if (!mount)
+		return hmd_fail(-EINVAL, "no hugemapfs is mounted on %s",
+				mountpoint);
+
+	err = hmd_client_status(mountpoint, &status);
+	if (!err) {
+		change.attr_set = hmd_mount_attrs(options, status.lower_attrs) &
+				  change.attr_clr;
+		if (mount_setattr(AT_FDCWD, mountpoint, 0, &change,
+				  sizeof(change)))
+			err = -errno;
+	}
+	if (err)
+		hmd_log(LOG_ERR, "cannot remount %s: %s", mountpoint,
+			strerror(-err));
+	return err;
+}

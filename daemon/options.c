@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "daemon/options.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <libmount.h>
+#include <stddef.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "daemon/log.h"
+
+#define DEFAULT_WORKERS 8
+#define MAX_WORKERS 256
+
+struct option_spec {
+	const char *name;
+	int (*parse)(const struct option_spec *spec, const char *value,
+		     void *field);
+	size_t offset;
+	const char *const *choices;
+	unsigned int max;
+};
+
+static const char *const module_names[] = { "auto", "on", "off", NULL };
+const char *const hmd_policy_names[] = { "auto", "always", "never", NULL };
+
+static int parse_choice(const struct option_spec *spec, const char *value,
+			void *field)
+{
+	g_autofree char *choices = NULL;
+
+	for (unsigned int i = 0; spec->choices[i]; i++) {
+		if (!g_ascii_strcasecmp(value, spec->choices[i])) {
+			*(unsigned int *)field = i;
+			return 0;
+		}
+	}
+	choices = g_strjoinv(", ", (char **)spec->choices);
+	return hmd_fail(-EINVAL, "bad value '%s' for %s=; use one of: %s",
+			value, spec->name, choices);
+}
+
+static int parse_count(const struct option_spec *spec, const char *value,
+		       void *field)
+{
+	guint64 count;
+
+	if (!g_ascii_string_to_unsigned(value, 10, 1, spec->max, &count, NULL))
+		return hmd_fail(
+			-EINVAL,
+			"bad value '%s' for %s=; use a number from 1 to %u",
+			value, spec->name, spec->max);
+	*(unsigned int *)field = count;
+	return 0;
+}
+
+#define OPTION(field, parser, ...)                                         \
+	{                                                                  \
+		.name = #field, .parse = (parser),                         \
+		.offset = offsetof(struct hmd_options, field), __VA_ARGS__ \
+	}
+
+static const struct option_spec specs[] = {
+	OPTION(module, parse_choice, .choices = module_names),
+	OPTION(policy, parse_choice, .choices = hmd_policy_names),
+	OPTION(workers, parse_count, .max = MAX_WORKERS),
+};
+
+static int refuse_unknown(const char *name)
+{
+	g_autoptr(GString) known = g_string_new(NULL);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(specs); i++)
+		g_string_append_printf(known, "%s=, ", specs[i].name);
+	return hmd_fail(
+		-EINVAL,
+		"unknown option '%s'; hugemapfs takes %sand the generic options of mount(8)",
+		name, known->str);
+}
+
+static int parse_one(const char *name, const char *value, bool sloppy,
+		     struct hmd_options *options)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(specs); i++) {
+		const struct option_spec *spec = &specs[i];
+
+		if (!strcmp(name, spec->name))
+			return spec->parse(spec, value,
+					   (char *)options + spec->offset);
+	}
+	return sloppy ? 0 : refuse_unknown(name);
+}
+
+/* libmount keeps the quotes that protect a comma in a value. */
+static char *copy_value(const char *value, size_t size)
+{
+	if (size >= 2 && value[0] == '"' && value[size - 1] == '"')
+		return g_strndup(value + 1, size - 2);
+	return g_strstrip(g_strndup(value ?: "", size));
+}
+
+static int parse_own(char *text, bool sloppy, struct hmd_options *options)
+{
+	size_t name_size, value_size;
+	char *name_at, *value_at;
+
+	while (text && !mnt_optstr_next_option(&text, &name_at, &name_size,
+					       &value_at, &value_size)) {
+		g_autofree char *name = g_strndup(name_at, name_size);
+		g_autofree char *value = copy_value(value_at, value_size);
+		int err = parse_one(g_strstrip(name), value, sloppy, options);
+
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+static int parse_generic(const char *text, struct hmd_options *options)
+{
+	static const struct {
+		unsigned long flag;
+		unsigned int attr;
+	} attrs[] = {
+		{ MS_RDONLY, MOUNT_ATTR_RDONLY },
+		{ MS_NOSUID, MOUNT_ATTR_NOSUID },
+		{ MS_NODEV, MOUNT_ATTR_NODEV },
+		{ MS_NOEXEC, MOUNT_ATTR_NOEXEC },
+		{ MS_NODIRATIME, MOUNT_ATTR_NODIRATIME },
+		{ MS_NOSYMFOLLOW, MOUNT_ATTR_NOSYMFOLLOW },
+	};
+	unsigned long flags = 0;
+
+	mnt_optstr_get_flags(text, &flags,
+			     mnt_get_builtin_optmap(MNT_LINUX_MAP));
+
+	/* Data goes straight to XFS, so here they would promise and not do. */
+	if (flags & (MS_SYNCHRONOUS | MS_DIRSYNC))
+		return hmd_fail(
+			-EINVAL,
+			"'%s' has no effect on hugemapfs; give it to the XFS mount instead",
+			flags & MS_SYNCHRONOUS ? "sync" : "dirsync");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(attrs); i++)
+		if (flags & attrs[i].flag)
+			options->mount_attrs |= attrs[i].attr;
+	if (flags & MS_STRICTATIME)
+		options->mount_attrs |= MOUNT_ATTR_STRICTATIME;
+	else if (flags & MS_NOATIME)
+		options->mount_attrs |= MOUNT_ATTR_NOATIME;
+	options->atime_given =
+		flags & (MS_STRICTATIME | MS_NOATIME | MS_RELATIME);
+	options->remount = flags & MS_REMOUNT;
+	return 0;
+}
+
+int hmd_options_parse(const char *text, bool sloppy,
+		      struct hmd_options *options)
+{
+	g_autofree char *own = NULL;
+	unsigned int quotes = 0;
+
+	*options = (struct hmd_options){ .workers = DEFAULT_WORKERS };
+
+	/* libmount would silently drop all that follows an open quote. */
+	for (const char *c = text; *c; c++)
+		quotes += *c == '"';
+	if (quotes % 2)
+		return hmd_fail(-EINVAL, "unclosed quote in the options '%s'",
+				text);
+	if (mnt_split_optstr(text, NULL, NULL, &own, 0, 0))
+		return hmd_fail(-EINVAL, "cannot parse the options '%s'", text);
+
+	return parse_generic(text, options) ?: parse_own(own, sloppy, options);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef HMD_OPTIONS_H
+#define HMD_OPTIONS_H
+
+#include <stdbool.h>
+
+/* mount(8)'s exit codes. */
+enum {
+	HMD_EXIT_USAGE = 1,
+	HMD_EXIT_SYSTEM = 2,
+	HMD_EXIT_MOUNT = 32,
+};
+
+enum hmd_module_use {
+	HMD_MODULE_AUTO,
+	HMD_MODULE_ON,
+	HMD_MODULE_OFF,
+};
+
+enum hmd_policy {
+	HMD_POLICY_AUTO,
+	HMD_POLICY_ALWAYS,
+	HMD_POLICY_NEVER,
+};
+
+extern const char *const hmd_policy_names[];
+
+struct hmd_options {
+	unsigned int module; /* enum hmd_module_use */
+	unsigned int policy; /* enum hmd_policy */
+	unsigned int workers;
+	/* MOUNT_ATTR_* flags, from the options that every filesystem takes. */
+	unsigned int mount_attrs;
+	bool atime_given;
+	bool remount;
+};
+
+/* Logs what is wrong. With @sloppy, unknown options are skipped. */
+int hmd_options_parse(const char *text, bool sloppy,
+		      struct hmd_options *options);
+
+#endif

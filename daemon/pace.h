@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * When to look at something again. Looks that lead to work come quickly; looks
+ * that do not come ever more rarely, and never take more than a set share of a
+ * processor.
+ */
+#ifndef HMD_PACE_H
+#define HMD_PACE_H
+
+#include <glib.h>
+
+#include "daemon/util.h"
+
+#define HMD_PACE_FASTEST (500 * HMD_USEC)
+#define HMD_PACE_SLOWEST (100 * HMD_MSEC)
+
+/* Starts zeroed, which is due at once. */
+struct hmd_pace {
+	uint64_t due;
+	uint64_t interval;
+};
+
+/* The processor time of a look is what it costs. Waiting is free. */
+static inline uint64_t hmd_pace_meter(void)
+{
+	return hmd_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
+/* Doubles the interval, up to @longest. */
+static inline void hmd_pace_slow_down(struct hmd_pace *pace, uint64_t now,
+				      uint64_t longest)
+{
+	pace->interval =
+		MAX(MIN(pace->interval * 2, longest), HMD_PACE_FASTEST);
+	pace->due = now + pace->interval;
+}
+
+static inline void hmd_pace_set(struct hmd_pace *pace, uint64_t now,
+				uint64_t interval)
+{
+	pace->interval = MAX(interval, HMD_PACE_FASTEST);
+	pace->due = now + pace->interval;
+}
+
+#endif

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "daemon/program.h"
+
+#include "daemon/cgroup.h"
+#include "daemon/mapping.h"
+
+#define SUSPECT_FOR (2 * HMD_SEC)
+#define ROOM_VALID_FOR (100 * HMD_MSEC)
+/* The time between two looks, as a multiple of the cost of one. */
+#define SUSPECT_SPACING 20
+#define ADVICE_SPACING 100
+#define IDLE_SPACING 500
+
+struct hmd_program *hmd_program_new(struct hmd_scene *scene, pid_t pid)
+{
+	struct hmd_program *program = g_new0(struct hmd_program, 1);
+
+	program->scene = scene;
+	program->pid = pid;
+	program->mappings = g_ptr_array_new_with_free_func(hmd_mapping_free);
+	scene->nr_programs++;
+	return program;
+}
+
+void hmd_program_free(struct hmd_program *program)
+{
+	program->scene->nr_programs--;
+	g_ptr_array_unref(program->mappings);
+	g_free(program);
+}
+
+void hmd_program_suspect(struct hmd_program *program, uint64_t now)
+{
+	uint64_t listed_at = program->pace.due - program->pace.interval;
+
+	program->suspect_until = now + SUSPECT_FOR;
+	if (program->pace.due)
+		hmd_pace_set(&program->pace, listed_at,
+			     program->listing_cost * SUSPECT_SPACING);
+}
+
+static struct hmd_mapping *mapping_at(GPtrArray *mappings, size_t i)
+{
+	return mappings->pdata[i];
+}
+
+/* A mapping that has grown, shrunk or changed its protection is still itself. */
+static bool continues(const struct hmd_vma *old, const struct hmd_vma *vma)
+{
+	return old->start == vma->start && old->offset == vma->offset &&
+	       old->ino == vma->ino && old->shared == vma->shared;
+}
+
+static void reconcile(struct hmd_program *program, GArray *vmas)
+{
+	gsize nr_old;
+	g_autofree void **old = g_ptr_array_steal(program->mappings, &nr_old);
+	size_t at = 0;
+
+	for (size_t i = 0; i < vmas->len; i++) {
+		struct hmd_vma *vma = &g_array_index(vmas, struct hmd_vma, i);
+		struct hmd_mapping *mapping = NULL;
+
+		if (vma->end - vma->start < HMD_WINDOW_SIZE)
+			continue;
+		for (; !mapping && at < nr_old; at++) {
+			struct hmd_mapping *known = old[at];
+
+			if (known->vma.start > vma->start)
+				break;
+			if (continues(&known->vma, vma))
+				mapping = known;
+			else
+				hmd_mapping_free(known);
+		}
+		if (mapping) {
+			hmd_mapping_reshape(mapping, vma);
+		} else {
+			mapping = hmd_mapping_new(program, vma);
+			program->advice_valid_until = 0;
+		}
+		g_ptr_array_add(program->mappings, mapping);
+	}
+	for (; at < nr_old; at++)
+		hmd_mapping_free(old[at]);
+}
+
+/* A mapping matters from its first touch, and that is a fault. */
+static int list_mappings(struct hmd_program *program, uint64_t now)
+{
+	struct hmd_scene *scene = program->scene;
+	uint64_t started = hmd_pace_meter();
+	uint64_t cost;
+
+	if (program->activity.faults != program->faults_at_listing ||
+	    program->mappings->len) {
+		g_autoptr(GArray) vmas =
+			g_array_new(FALSE, FALSE, sizeof(struct hmd_vma));
+		int err = hmd_proc_find_vmas(program->pid, scene->daemon->dev,
+					     vmas);
+
+		if (err)
+			return err;
+		reconcile(program, vmas);
+		program->faults_at_listing = program->activity.faults;
+		program->listing_cost = hmd_pace_meter() - started;
+	}
+
+	cost = program->listing_cost * IDLE_SPACING * scene->nr_programs;
+	hmd_pace_slow_down(&program->pace, now, MAX(HMD_PACE_SLOWEST, cost));
+	return 0;
+}
+
+uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now)
+{
+	uint64_t due;
+
+	if (hmd_proc_activity(program->pid, &program->activity))
+		return 0;
+	if (program->pace.due <= now && list_mappings(program, now))
+		return 0;
+	if (!program->mappings->len && now >= program->suspect_until)
+		return 0;
+
+	due = program->pace.due;
+	for (size_t i = 0; i < program->mappings->len; i++) {
+		struct hmd_mapping *mapping = mapping_at(program->mappings, i);
+
+		/* Taking it a little early saves a wake-up of its own. */
+		if (mapping->pace.due <= now + mapping->pace.interval / 2)
+			hmd_mapping_tend(mapping, now);
+		due = MIN(due, mapping->pace.due);
+	}
+	return due;
+}
+
+int hmd_program_refresh_advice(struct hmd_program *program, uint64_t now)
+{
+	size_t count = program->mappings->len;
+	g_autofree struct hmd_vma **vmas = NULL;
+	uint64_t started;
+	int err;
+
+	if (now < program->advice_valid_until)
+		return 0;
+
+	started = hmd_pace_meter();
+	vmas = g_new(struct hmd_vma *, count);
+	for (size_t i = 0; i < count; i++)
+		vmas[i] = &mapping_at(program->mappings, i)->vma;
+	err = hmd_proc_read_advice(program->pid, vmas, count);
+	if (!err)
+		program->advice_valid_until =
+			now + (hmd_pace_meter() - started) * ADVICE_SPACING;
+	return err;
+}
+
+uint64_t hmd_program_cache_room(struct hmd_program *program, uint64_t now)
+{
+	if (now >= program->room_valid_until) {
+		g_autofree char *cgroup = hmd_cgroup_of(program->pid);
+
+		program->cache_room = hmd_cgroup_cache_room(cgroup);
+		program->room_valid_until = now + ROOM_VALID_FOR;
+	}
+	return program->cache_room;
+}

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* A process that maps files of the mount, or soon may. Tracker thread only. */
+#ifndef HMD_PROGRAM_H
+#define HMD_PROGRAM_H
+
+#include "daemon/daemon.h"
+#include "daemon/pace.h"
+#include "daemon/proc.h"
+#include "daemon/workers.h"
+
+/* What all programs and mappings share. */
+struct hmd_scene {
+	struct hmd_daemon *daemon;
+	struct hmd_workers *workers;
+	/* The time allowed for looking is divided among these. */
+	unsigned int nr_programs;
+	unsigned int nr_mappings;
+};
+
+struct hmd_program {
+	struct hmd_scene *scene;
+	pid_t pid;
+	struct hmd_activity activity;
+
+	/* struct hmd_mapping, in address order. */
+	GPtrArray *mappings;
+	/* For reading the list of mappings again. */
+	struct hmd_pace pace;
+	uint64_t listing_cost;
+	uint64_t faults_at_listing;
+	/* Until then it is watched even without a mapping. */
+	uint64_t suspect_until;
+
+	uint64_t advice_valid_until;
+	uint64_t room_valid_until;
+	uint64_t cache_room;
+};
+
+struct hmd_program *hmd_program_new(struct hmd_scene *scene, pid_t pid);
+void hmd_program_free(struct hmd_program *program);
+
+/* It has just opened or sized a file, so a mapping may follow at once. */
+void hmd_program_suspect(struct hmd_program *program, uint64_t now);
+
+/* Does what is due. Returns when to call again, or 0 to stop watching. */
+uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now);
+
+/* Brings the advice of all its mappings up to date, or fails. */
+int hmd_program_refresh_advice(struct hmd_program *program, uint64_t now);
+
+uint64_t hmd_program_cache_room(struct hmd_program *program, uint64_t now);
+
+#endif

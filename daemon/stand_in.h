@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The kernel charges page cache to the process that brings it in. So a worker
+ * does that through a stand-in: a child process that joins the program's
+ * memory cgroup for as long as there is work to do for it.
+ */
+#ifndef HMD_STAND_IN_H
+#define HMD_STAND_IN_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "daemon/folio.h"
+
+/* Starts zeroed, and belongs to one thread. */
+struct hmd_stand_in {
+	pid_t pid;
+	int socket;
+	/* It may have left the daemon's cgroup. */
+	bool placed;
+};
+
+/* Where a program's memory belongs. */
+struct hmd_placement {
+	/* NULL for the daemon's own. */
+	char *cgroup;
+	/* Negative for any. */
+	int numa_node;
+};
+
+int hmd_stand_in_run(struct hmd_stand_in *stand_in,
+		     const struct hmd_placement *placement,
+		     enum hmd_folio_task task, int fd, uint64_t window);
+
+/* A cgroup cannot be removed while a stand-in is in it. */
+void hmd_stand_in_dismiss(struct hmd_stand_in *stand_in);
+
+#endif

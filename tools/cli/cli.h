@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the subcommands of hugemap share. */
+#ifndef CLI_H
+#define CLI_H
+
+#include <glib.h>
+#include <json.h>
+#include <libsmartcols.h>
+
+enum {
+	CLI_EXIT_OK = 0,
+	CLI_EXIT_FAILURE = 1,
+	CLI_EXIT_USAGE = 2,
+};
+
+typedef struct libscols_table cli_table;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(cli_table, scols_unref_table)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
+
+struct cli_command {
+	const char *name;
+	const char *operands;
+	const char *summary;
+	/* The end of --help: an example, and exit codes beyond the usual. */
+	const char *epilogue;
+	const GOptionEntry *options;
+	/* @operands is what remains once @options are parsed. */
+	int (*run)(int nr_operands, char **operands);
+};
+
+extern const struct cli_command cli_status;
+
+/* Adds a user's text, in a form that is safe in JSON and on a terminal. */
+void cli_json_add_text(json_object *object, const char *key, const char *text);
+void cli_json_print(json_object *value);
+
+#endif

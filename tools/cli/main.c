@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+/* hugemap: picks the subcommand and parses its options. */
+#include <errno.h>
+#include <locale.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/log.h"
+#include "tools/cli/cli.h"
+
+static const struct cli_command *const commands[] = {
+	&cli_status,
+};
+
+static void print_usage(FILE *out)
+{
+	fputs("Usage: hugemap COMMAND [OPTION...] [ARGUMENT...]\n"
+	      "See and steer the huge pages of hugemapfs mounts.\n\n",
+	      out);
+	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+		fprintf(out, "  %-8s %s\n", commands[i]->name,
+			commands[i]->summary);
+	fputs("\n'hugemap COMMAND --help' describes one command.\n"
+	      "Exit status: 0 success, 1 failure, 2 bad usage.\n",
+	      out);
+}
+
+static int run_command(const struct cli_command *command, int argc, char **argv)
+{
+	g_autoptr(GOptionContext) parser =
+		g_option_context_new(command->operands);
+	g_autofree char *name = g_strconcat("hugemap ", command->name, NULL);
+	g_autoptr(GError) error = NULL;
+	int first = 1;
+
+	g_set_prgname(name);
+	g_option_context_set_summary(parser, command->summary);
+	g_option_context_set_description(parser, command->epilogue);
+	g_option_context_add_main_entries(parser, command->options, NULL);
+	if (!g_option_context_parse(parser, &argc, &argv, &error))
+		return hmd_fail(CLI_EXIT_USAGE, "%s; see '%s --help'",
+				error->message, name);
+
+	/* GLib leaves the separator in when an operand starts with a dash. */
+	if (argc > 1 && !strcmp(argv[1], "--"))
+		first++;
+	return command->run(argc - first, argv + first);
+}
+
+static int dispatch(int argc, char **argv)
+{
+	if (argc < 2) {
+		print_usage(stderr);
+		return CLI_EXIT_USAGE;
+	}
+	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+		print_usage(stdout);
+		return CLI_EXIT_OK;
+	}
+	if (!strcmp(argv[1], "--version") || !strcmp(argv[1], "-V")) {
+		puts("hugemap " HUGEMAPFS_VERSION);
+		return CLI_EXIT_OK;
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+		if (!strcmp(argv[1], commands[i]->name))
+			return run_command(commands[i], argc - 1, argv + 1);
+	return hmd_fail(CLI_EXIT_USAGE,
+			"unknown command '%s'; see 'hugemap --help'", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+	int status;
+
+	setlocale(LC_ALL, "");
+	status = dispatch(argc, argv);
+	if (fflush(stdout) || ferror(stdout))
+		return hmd_fail(CLI_EXIT_FAILURE, "cannot write the output: %s",
+				strerror(errno));
+	return status;
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+/* hugemap status: how each mount runs, and its counters. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/client.h"
+#include "daemon/log.h"
+#include "daemon/mount_table.h"
+#include "daemon/options.h"
+#include "daemon/text.h"
+#include "tools/cli/cli.h"
+
+static gboolean as_json;
+
+static json_object *describe(hmd_mount_entry *mount,
+			     const struct hmd_status *status)
+{
+	json_object *report = json_object_new_object();
+	json_object *counters = json_object_new_object();
+
+	cli_json_add_text(report, "mountpoint", mnt_fs_get_target(mount));
+	cli_json_add_text(report, "lower", mnt_fs_get_source(mount));
+	json_object_object_add(report, "pid", json_object_new_int(status->pid));
+	json_object_object_add(report, "module",
+			       json_object_new_boolean(status->module));
+	json_object_object_add(report, "dax",
+			       json_object_new_boolean(status->dax));
+	cli_json_add_text(report, "policy", hmd_policy_names[status->policy]);
+	json_object_object_add(report, "workers",
+			       json_object_new_uint64(status->workers));
+	for (unsigned int i = 0; i < status->nr_counters; i++)
+		json_object_object_add(
+			counters, status->counters[i].name,
+			json_object_new_uint64(status->counters[i].value));
+	json_object_object_add(report, "counters", counters);
+	return report;
+}
+
+static void print_fields(json_object *fields)
+{
+	json_object_object_foreach(fields, key, value)
+	{
+		g_autofree char *text = NULL;
+
+		if (json_object_is_type(value, json_type_object)) {
+			print_fields(value);
+			continue;
+		}
+		if (!strcmp(key, "dax")) {
+			printf("%-24s %s\n", "storage",
+			       json_object_get_boolean(value) ? "DAX" :
+								"page cache");
+			continue;
+		}
+		if (json_object_is_type(value, json_type_boolean))
+			text = g_strdup(json_object_get_boolean(value) ? "yes" :
+									 "no");
+		else
+			text = hmd_printable(json_object_get_string(value));
+		printf("%-24s %s\n", key, text);
+	}
+}
+
+static int add_report(json_object *reports, hmd_mount_entry *mount)
+{
+	const char *path = mnt_fs_get_target(mount);
+	struct hmd_status status;
+	int err = hmd_client_status(path, &status);
+
+	if (err == -ENOTCONN)
+		return hmd_fail(
+			CLI_EXIT_FAILURE,
+			"%s: the daemon has died; run the same mount command again",
+			path);
+	if (err)
+		return hmd_fail(CLI_EXIT_FAILURE, "%s: %s", path,
+				strerror(-err));
+	json_object_array_add(reports, describe(mount, &status));
+	return CLI_EXIT_OK;
+}
+
+static int add_path(json_object *reports, const char *path)
+{
+	g_autoptr(hmd_mount_entry) mount = hmd_mount_entry_of(path);
+
+	if (!mount && access(path, F_OK))
+		return hmd_fail(CLI_EXIT_FAILURE, "%s: %s", path,
+				strerror(errno));
+	if (!mount || !hmd_is_hugemapfs(mount))
+		return hmd_fail(CLI_EXIT_FAILURE,
+				"%s is not on a hugemapfs mount", path);
+	return add_report(reports, mount);
+}
+
+static int add_all_mounts(json_object *reports)
+{
+	g_autoptr(hmd_mount_table) table = hmd_mount_table_read();
+	g_autoptr(hmd_mount_iter) iter = mnt_new_iter(MNT_ITER_FORWARD);
+	int status = CLI_EXIT_OK;
+	hmd_mount_entry *mount;
+
+	while (!mnt_table_next_fs(table, iter, &mount))
+		if (hmd_is_hugemapfs(mount))
+			status |= add_report(reports, mount);
+	return status;
+}
+
+static int run_status(int nr_paths, char **paths)
+{
+	g_autoptr(json_object) reports = json_object_new_array();
+	int status = nr_paths ? CLI_EXIT_OK : add_all_mounts(reports);
+
+	for (int i = 0; i < nr_paths; i++)
+		status |= add_path(reports, paths[i]);
+
+	if (as_json) {
+		cli_json_print(reports);
+		return status;
+	}
+	if (!status && !json_object_array_length(reports))
+		puts("No hugemapfs is mounted.");
+	for (size_t i = 0; i < json_object_array_length(reports); i++) {
+		if (i)
+			putchar('\n');
+		print_fields(json_object_array_get_idx(reports, i));
+	}
+	return status;
+}
+
+static const GOptionEntry options[] = {
+	{ "json", 'J', 0, G_OPTION_ARG_NONE, &as_json, "Print JSON", NULL },
+	{},
+};
+
+const struct cli_command cli_status = {
+	.name = "status",
+	.operands = "[MOUNT...]",
+	.summary = "Show how each mount runs, and its counters",
+	.epilogue = "Example:\n  hugemap status /mnt/huge\n",
+	.options = options,
+	.run = run_status,
+};

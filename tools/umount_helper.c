@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * umount.hugemapfs: unmounts, then waits for the daemon to let go of XFS.
+ * Without the wait, "umount MOUNTPOINT; umount LOWER" could return while the
+ * volume is still in use and not yet written out.
+ */
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/pidfd.h>
+
+#include "daemon/client.h"
+#include "daemon/log.h"
+#include "daemon/mount_table.h"
+#include "daemon/options.h"
+#include "daemon/util.h"
+
+/* Another mount namespace can keep the daemon in use for any time. */
+#define WAIT_MSEC 2000
+
+typedef struct libmnt_context mount_context;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(mount_context, mnt_free_context)
+
+static int open_daemon(const char *mountpoint)
+{
+	struct hmd_status status;
+
+	if (hmd_client_status(mountpoint, &status) ||
+	    status.pid_namespace != hmd_pid_namespace())
+		return -1;
+	return pidfd_open(status.pid, 0);
+}
+
+static bool still_mounted(dev_t dev)
+{
+	g_autoptr(hmd_mount_table) table = hmd_mount_table_read();
+
+	return mnt_table_find_devno(table, dev, MNT_ITER_FORWARD);
+}
+
+static int unmount(mount_context *context, const char *mountpoint)
+{
+	g_autoptr(hmd_mount_entry) mount = hmd_mount_entry_of(mountpoint);
+	hmd_autoclose int daemon = -1;
+	char message[256] = "";
+	int code;
+
+	/* These two must not hang on a daemon that does not answer. */
+	if (mount && !mnt_context_is_lazy(context) &&
+	    !mnt_context_is_force(context))
+		daemon = open_daemon(mountpoint);
+
+	mnt_context_set_target(context, mountpoint);
+	code = mnt_context_get_excode(context, mnt_context_umount(context),
+				      message, sizeof(message));
+	if (*message)
+		hmd_log(LOG_ERR, "%s: %s", mountpoint, message);
+
+	if (!code && daemon >= 0 && !still_mounted(mnt_fs_get_devno(mount)))
+		poll(&(struct pollfd){ .fd = daemon, .events = POLLIN }, 1,
+		     WAIT_MSEC);
+	return code;
+}
+
+int main(int argc, char **argv)
+{
+	g_autoptr(mount_context) context = mnt_new_context();
+	bool understood = true;
+	int option;
+
+	if (!context || mnt_context_init_helper(context, MNT_ACT_UMOUNT, 0))
+		return HMD_EXIT_SYSTEM;
+	while ((option = getopt(argc, argv, "flnN:rt:v")) != -1)
+		understood &=
+			!mnt_context_helper_setopt(context, option, optarg);
+
+	if (!understood || argc - optind != 1) {
+		fputs("Usage: umount.hugemapfs MOUNTPOINT [-flnrv] [-N NS]\n",
+		      stderr);
+		return HMD_EXIT_USAGE;
+	}
+	return unmount(context, argv[optind]);
+}
