@@ -35,7 +35,13 @@ def _module(args: argparse.Namespace) -> int:
 
 
 def _vm(args: argparse.Namespace) -> int:
-    guest = vm.Guest(args.kernel, shares=args.share, disks=args.disks, timeout=args.timeout)
+    guest = vm.Guest(
+        args.kernel,
+        shares=args.share,
+        disks=args.disks,
+        timeout=args.timeout,
+        parallel=args.parallel,
+    )
     status = guest.run(args.command, cut_power_on=args.cut_power_on).status
     return 128 + signal.SIGKILL if status is None else status
 
@@ -78,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         help="let the guest write to this host directory",
     )
     job.add_argument("--disks", type=Path, metavar="DIR", help="keep the disks here between boots")
+    job.add_argument("--parallel", action="store_true", help="emulate the two CPUs at once")
     job.add_argument("--cut-power-on", metavar="TEXT", help="kill QEMU when stdout shows this")
     job.add_argument(
         "--timeout",

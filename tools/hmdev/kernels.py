@@ -85,7 +85,7 @@ def build_root(kernel: Kernel) -> Path:
     def extract(directory: Path) -> None:
         suites = SOURCES[kernel.series].suites
         include = f"--include={BUILD_TOOLS},linux-headers-{kernel.release}"
-        options = ["--variant=extract", "--mode=chrootless", include]
+        options = ["--variant=extract", "--mode=chrootless", "--skip=check/chrootless", include]
         run(["mmdebstrap", *options, suites[0], directory / "root", *debian.sources(suites)])
         (directory / "root/usr/bin/awk").symlink_to("mawk")
 

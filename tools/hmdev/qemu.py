@@ -22,7 +22,7 @@ KERNEL_OPTIONS = """
     nvme_core.io_timeout=300
 """
 # Emulated, "rep movsb" moves a byte at a time, and a fifth level slows each TLB miss.
-TCG = ["-accel", "tcg,thread=multi", "-cpu", "max,erms=off,fsrm=off,la57=off"]
+EMULATED_CPU = "max,erms=off,fsrm=off,la57=off"
 
 
 def _escape(path: Path) -> str:
@@ -67,7 +67,9 @@ def devices(disks: Path, shares: Sequence[Path]) -> list[str]:
     return [word for option in options for word in option]
 
 
-def command(venv: Path, image: Path, scratch: Path, early_files: Path) -> list[str]:
+def command(
+    venv: Path, image: Path, scratch: Path, early_files: Path, *, parallel: bool
+) -> list[str]:
     """Return virtme-ng's command, with early_files in its initramfs and scratch/console as log.
 
     QEMU then runs as the caller's own child, so that killing it is a clean power cut.
@@ -102,4 +104,14 @@ def command(venv: Path, image: Path, scratch: Path, early_files: Path) -> list[s
         names = "\n".join(path.name for path in early_files.iterdir()).encode()
         cpio = ["busybox", "cpio", "-o", "-H", "newc"]
         subprocess.run(cpio, cwd=early_files, input=names, stdout=archive, check=True)
-    return words if kvm else words + TCG
+    if kvm:
+        return words
+    # With a thread for each CPU, QEMU 7.2 now and then runs a stale translation of text that
+    # the kernel is patching, and the guest dies of a stray int3.
+    return [
+        *words,
+        "-cpu",
+        EMULATED_CPU,
+        "-accel",
+        f"tcg,thread={'multi' if parallel else 'single'}",
+    ]

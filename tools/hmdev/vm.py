@@ -47,6 +47,7 @@ class Guest:
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: Path = field(default_factory=Path.cwd)
     timeout: float = DEFAULT_TIMEOUT
+    parallel: bool = False  # Emulate the CPUs at once, not in turns. See qemu.command.
     stdout: Sink = _write_stdout
     stderr: Sink = _write_stderr
 
@@ -105,7 +106,7 @@ class Guest:
         early_files = shutil.copytree(GUEST_SCRIPTS, scratch / "early")
         (early_files / "command").write_bytes(os.fsencode(script))
         return [
-            *qemu.command(venv, image, scratch, early_files),
+            *qemu.command(venv, image, scratch, early_files, parallel=self.parallel),
             *qemu.devices(disks, shares),
             *("-kernel", str(boot_files / "vmlinux")),
         ]
