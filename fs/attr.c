@@ -50,15 +50,6 @@ int hmfs_attr_read(struct hmfs *fs, struct hmfs_inode *inode, int fd,
 	return err;
 }
 
-/* Whether an open with @flags can change the file with no word to FUSE. */
-bool hmfs_attr_unseen_changes(const struct hmfs *fs, int flags)
-{
-	/* The module's writes pass FUSE by, just as stores do. */
-	if (fs->under_module)
-		return hmfs_opens_for_writing(flags);
-	return (flags & O_ACCMODE) == O_RDWR;
-}
-
 static bool changed_behind_kernel(const struct hmfs_inode *inode,
 				  const struct stat *st)
 {
@@ -76,16 +67,20 @@ int hmfs_attr_opening(struct hmfs *fs, struct hmfs_inode *inode, int fd,
 		      int flags)
 {
 	bool writing = hmfs_opens_for_writing(flags);
-	bool unseen = hmfs_attr_unseen_changes(fs, flags);
+	bool mappable = hmfs_opens_for_stores(flags);
 	bool new_setid;
 	struct stat st;
+
+	/* The module reads attributes from XFS, and refreshes FUSE's itself. */
+	if (fs->under_module)
+		return 0;
 
 	if (fstat(fd, &st))
 		return -errno;
 	new_setid = writing && (st.st_mode & ~inode->told_mode & HMFS_SETID);
 
 	if (!inode->unstable &&
-	    (unseen || new_setid || changed_behind_kernel(inode, &st)))
+	    (mappable || new_setid || changed_behind_kernel(inode, &st)))
 		fuse_lowlevel_notify_inval_inode(
 			fs->session, hmfs_node_of(fs, inode), -1, 0);
 
@@ -96,7 +91,7 @@ int hmfs_attr_opening(struct hmfs *fs, struct hmfs_inode *inode, int fd,
 	if (new_setid)
 		return -ESTALE;
 
-	inode->unstable |= unseen;
+	inode->unstable |= mappable;
 	/* The kernel knows of its own writes: they are no reason to tell it. */
 	if (writing)
 		inode->told_ctime.tv_sec = 0;

@@ -87,7 +87,7 @@ static int try_writing(struct hmfs *fs, struct hmfs_inode *inode, int flags)
 	hmfs_autoclose int fd = -1;
 
 	/* Linux 6.12 would let an append-only file be mapped and overwritten. */
-	if ((flags & O_ACCMODE) == O_RDWR)
+	if (hmfs_opens_for_stores(flags) && !fs->under_module)
 		flags &= ~O_APPEND;
 
 	/* Our own lease, which is taken under this lock, must not fail it. */
@@ -154,7 +154,7 @@ static void reply_created(fuse_req_t req, int new_fd, hmfs_name_t name,
 		hmfs_reply_status(req, err);
 		return;
 	}
-	if (hmfs_attr_unseen_changes(fs, fi->flags))
+	if (hmfs_opens_for_stores(fi->flags))
 		entry.attr_timeout = 0;
 	fuse_reply_create(req, &entry, fi);
 }

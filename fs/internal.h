@@ -205,7 +205,6 @@ bool hmfs_caller_keeps_sgid(fuse_req_t req, gid_t group);
 /* attr.c */
 int hmfs_attr_read(struct hmfs *fs, struct hmfs_inode *inode, int fd,
 		   struct stat *st, double *timeout);
-bool hmfs_attr_unseen_changes(const struct hmfs *fs, int flags);
 int hmfs_attr_opening(struct hmfs *fs, struct hmfs_inode *inode, int fd,
 		      int flags);
 void hmfs_getattr(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi);
@@ -243,6 +242,12 @@ void hmfs_readdirplus(fuse_req_t req, fuse_ino_t node, size_t size,
 static inline bool hmfs_opens_for_writing(int flags)
 {
 	return (flags & O_ACCMODE) != O_RDONLY;
+}
+
+/* Whether such an open can be mapped shared and writable. */
+static inline bool hmfs_opens_for_stores(int flags)
+{
+	return (flags & O_ACCMODE) == O_RDWR;
 }
 
 void hmfs_open(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Owners, modes, ACLs and privilege stripping come out as they do on bare XFS."""
 
+import mmap
 import os
 import stat
 import struct
@@ -185,6 +186,11 @@ def flagged(path, flag):
         run("chattr", f"-{flag}", path)
 
 
+def map_for_stores(path):
+    with opened(path, os.O_RDWR | os.O_APPEND) as fd:
+        mmap.mmap(fd, 0).close()
+
+
 def test_immutable_and_append_only_files_are_protected(mounted):
     path = make_file(mounted.path / "file", 0o666)
     for flag in "ia":
@@ -193,7 +199,7 @@ def test_immutable_and_append_only_files_are_protected(mounted):
             for change in (write, CHANGES["truncate"], os.unlink):
                 assert outcome(change, path) == "EPERM"
     with flagged(path, "a"):
-        assert outcome(os.open, path, os.O_RDWR | os.O_APPEND) == "EPERM"
+        assert outcome(map_for_stores, path) in ("EPERM", "EACCES")
         with path.open("ab") as file:
             file.write(b"+")
     assert path.read_bytes() == b"data+"
