@@ -64,9 +64,11 @@ def test_windows_not_yet_touched_are_filled_ahead(side, probe):
         user.verify()
         assert user.huge_share() < MOSTLY_SMALL
         return
+    # Until its first touch, a mapping may still be given advice.
+    user.load(1)
     wait_for(lambda: evidence.cached_bytes(side.beneath(path)) == SIZE, "the file to be read in")
-    user.verify()
-    assert user.huge_share() == 1
+    # The touched window is small, and its read-around may reach into a neighbour.
+    side.expect_huge_mapping(user, at_least=1 if CAN_COLLAPSE else 14 / 16)
 
 
 @pytest.mark.on("loop", "nvme-nomodule")

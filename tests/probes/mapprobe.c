@@ -182,8 +182,9 @@ static int64_t step_fork(const struct step_args *args)
 
 	if (child <= 0)
 		return or_errno(child);
+	/* The driver reaps the child, so that its pid stays valid until then. */
 	if (args->number[0])
-		waitpid(child, NULL, 0);
+		waitid(P_PID, child, &(siginfo_t){ 0 }, WEXITED | WNOWAIT);
 	_exit(EXIT_SUCCESS);
 }
 

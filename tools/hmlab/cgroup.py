@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Memory cgroups, on either version of the interface."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -39,6 +40,17 @@ def _own_v1_group() -> Path:
     return ROOT / "memory" / groups["memory"].lstrip("/")
 
 
+def _remove_if_empty(path: Path) -> bool:
+    """The daemon's helpers join a program's group, and may stay a moment longer than it does."""
+    try:
+        path.rmdir()
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True
+
+
 @contextmanager
 def memory_cgroup(limit: int) -> Iterator[MemoryCgroup]:
     """A new group that may use `limit` bytes. Its processes must end before it does."""
@@ -52,5 +64,4 @@ def memory_cgroup(limit: int) -> Iterator[MemoryCgroup]:
         (path / ("memory.max" if unified else "memory.limit_in_bytes")).write_text(str(limit))
         yield MemoryCgroup(path, unified)
     finally:
-        wait_for(lambda: not (path / "cgroup.procs").read_text(), f"{path} to empty")
-        path.rmdir()
+        wait_for(lambda: _remove_if_empty(path), f"{path} to empty")
