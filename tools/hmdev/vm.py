@@ -156,8 +156,7 @@ def _stage_kernel(kernel: kernels.Kernel, boot_files: Path, root: Path) -> Path:
     (modules / "updates").mkdir(parents=True)
     for path in (boot_files / "modules").iterdir():
         (modules / path.name).symlink_to(path)
-    if (module.SOURCE / "Kbuild").exists():
-        shutil.copy(module.build(kernel), modules / "updates")
+    shutil.copy(module.build(kernel), modules / "updates")
     run(["depmod", "-b", root, kernel.release])
     (root / "boot").mkdir()
     return Path(shutil.copy(kernel.image, root / f"boot/vmlinuz-{kernel.release}"))
