@@ -25,7 +25,7 @@ struct hmd_mapping {
 
 struct hmd_mapping *hmd_mapping_new(struct hmd_program *program,
 				    const struct hmd_vma *vma);
-void hmd_mapping_free(void *mapping);
+void hmd_mapping_free(void *data);
 void hmd_mapping_reshape(struct hmd_mapping *mapping,
 			 const struct hmd_vma *vma);
 

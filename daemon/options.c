@@ -79,6 +79,12 @@ static int refuse_unknown(const char *name)
 		name, known->str);
 }
 
+/* For a remount, mount(8) passes on what the mount table shows. */
+static const char *const fuse_options[] = {
+	"allow_other", "default_permissions", "group_id", "max_read", "user_id",
+	NULL
+};
+
 static int parse_one(const char *name, const char *value, bool sloppy,
 		     struct hmd_options *options)
 {
@@ -89,7 +95,9 @@ static int parse_one(const char *name, const char *value, bool sloppy,
 			return spec->parse(spec, value,
 					   (char *)options + spec->offset);
 	}
-	return sloppy ? 0 : refuse_unknown(name);
+	if (sloppy || (options->remount && g_strv_contains(fuse_options, name)))
+		return 0;
+	return refuse_unknown(name);
 }
 
 /* libmount keeps the quotes that protect a comma in a value. */

@@ -4,19 +4,19 @@
  * Without the wait, "umount MOUNTPOINT; umount LOWER" could return while the
  * volume is still in use and not yet written out.
  */
+#include <glib.h>
+#include <libmount.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/inotify.h>
 #include <sys/pidfd.h>
 
 #include "daemon/client.h"
 #include "daemon/log.h"
-#include "daemon/mount_table.h"
 #include "daemon/options.h"
 #include "daemon/util.h"
-
-/* Another mount namespace can keep the daemon in use for any time. */
-#define WAIT_MSEC 2000
 
 typedef struct libmnt_context mount_context;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(mount_context, mnt_free_context)
@@ -31,24 +31,24 @@ static int open_daemon(const char *mountpoint)
 	return pidfd_open(status.pid, 0);
 }
 
-static bool still_mounted(dev_t dev)
+static bool readable(int fd, int timeout)
 {
-	g_autoptr(hmd_mount_table) table = hmd_mount_table_read();
-
-	return mnt_table_find_devno(table, dev, MNT_ITER_FORWARD);
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
+		    timeout) > 0;
 }
 
 static int unmount(mount_context *context, const char *mountpoint)
 {
-	g_autoptr(hmd_mount_entry) mount = hmd_mount_entry_of(mountpoint);
+	hmd_autoclose int events = inotify_init1(IN_CLOEXEC);
 	hmd_autoclose int daemon = -1;
 	char message[256] = "";
 	int code;
 
 	/* These two must not hang on a daemon that does not answer. */
-	if (mount && !mnt_context_is_lazy(context) &&
-	    !mnt_context_is_force(context))
+	if (!mnt_context_is_lazy(context) && !mnt_context_is_force(context)) {
 		daemon = open_daemon(mountpoint);
+		inotify_add_watch(events, mountpoint, IN_UNMOUNT);
+	}
 
 	mnt_context_set_target(context, mountpoint);
 	code = mnt_context_get_excode(context, mnt_context_umount(context),
@@ -56,9 +56,9 @@ static int unmount(mount_context *context, const char *mountpoint)
 	if (*message)
 		hmd_log(LOG_ERR, "%s: %s", mountpoint, message);
 
-	if (!code && daemon >= 0 && !still_mounted(mnt_fs_get_devno(mount)))
-		poll(&(struct pollfd){ .fd = daemon, .events = POLLIN }, 1,
-		     WAIT_MSEC);
+	/* No event means that it is still mounted somewhere else. */
+	if (daemon >= 0 && readable(events, 0))
+		readable(daemon, -1);
 	return code;
 }
 

@@ -44,10 +44,8 @@ static void print_fields(json_object *fields)
 	{
 		g_autofree char *text = NULL;
 
-		if (json_object_is_type(value, json_type_object)) {
-			print_fields(value);
+		if (json_object_is_type(value, json_type_object))
 			continue;
-		}
 		if (!strcmp(key, "dax")) {
 			printf("%-24s %s\n", "storage",
 			       json_object_get_boolean(value) ? "DAX" :
@@ -122,9 +120,12 @@ static int run_status(int nr_paths, char **paths)
 	if (!status && !json_object_array_length(reports))
 		puts("No hugemapfs is mounted.");
 	for (size_t i = 0; i < json_object_array_length(reports); i++) {
+		json_object *report = json_object_array_get_idx(reports, i);
+
 		if (i)
 			putchar('\n');
-		print_fields(json_object_array_get_idx(reports, i));
+		print_fields(report);
+		print_fields(json_object_object_get(report, "counters"));
 	}
 	return status;
 }
