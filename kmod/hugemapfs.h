@@ -158,6 +158,7 @@ extern const struct file_operations hugemapfs_dir_ops;
 /* inode.c */
 struct inode *hugemapfs_iget(struct super_block *sb, struct inode *fuse);
 void hugemapfs_refresh(struct inode *inode);
+void hugemapfs_refresh_locked(struct inode *inode);
 int hugemapfs_refresh_fuse(struct dentry *dentry);
 
 /* io.c */

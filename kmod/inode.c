@@ -7,6 +7,7 @@
 #include "hugemapfs.h"
 
 #define HUGEMAPFS_LOWER_FLAGS (S_APPEND | S_IMMUTABLE)
+#define HUGEMAPFS_SETID (S_ISUID | S_ISGID)
 
 /* XFS's file handle for a 64-bit inode number, which user space also sees. */
 #define HUGEMAPFS_XFS_FILEID (FILEID_INO32_GEN | 0x80)
@@ -15,21 +16,50 @@ struct hugemapfs_xfs_fid {
 	u32 generation;
 } __packed;
 
-static bool hugemapfs_attrs_match(const struct inode *a, const struct inode *b)
+static bool hugemapfs_owners_match(const struct inode *a, const struct inode *b)
 {
 	return a->i_mode == b->i_mode && uid_eq(a->i_uid, b->i_uid) &&
-	       gid_eq(a->i_gid, b->i_gid) && a->i_nlink == b->i_nlink &&
+	       gid_eq(a->i_gid, b->i_gid);
+}
+
+static bool hugemapfs_attrs_match(const struct inode *a, const struct inode *b)
+{
+	return hugemapfs_owners_match(a, b) && a->i_nlink == b->i_nlink &&
 	       i_size_read(a) == i_size_read(b);
 }
 
 /*
- * Copies the attributes that the VFS reads from an inode without asking, such
- * as the owner and mode for a setuid exec.  Does not sleep, and writes nothing
- * in the common case.
+ * exec reads a file's mode and owner under its inode lock, and must never pair
+ * an old setuid bit with a new owner, even during a chown on the lower path.
+ * So the three are read and written under both inodes' locks.  Where one cannot
+ * be had, the bits stay off until the next refresh.
  */
-void hugemapfs_refresh(struct inode *inode)
+static void hugemapfs_copy_owner(struct inode *inode, struct inode *lower,
+				 bool locked)
 {
-	const struct inode *lower = HUGEMAPFS_I(inode)->lower;
+	bool executable = S_ISREG(lower->i_mode);
+	bool lock = executable && !locked;
+	bool stable;
+	umode_t mode;
+
+	if (lock && !inode_trylock(inode)) {
+		inode->i_mode &= ~HUGEMAPFS_SETID;
+		return;
+	}
+	stable = executable && inode_trylock_shared(lower);
+	mode = READ_ONCE(lower->i_mode);
+	inode->i_mode = executable && !stable ? mode & ~HUGEMAPFS_SETID : mode;
+	inode->i_uid = lower->i_uid;
+	inode->i_gid = lower->i_gid;
+	if (stable)
+		inode_unlock_shared(lower);
+	if (lock)
+		inode_unlock(inode);
+}
+
+static void hugemapfs_copy_attrs(struct inode *inode, bool locked)
+{
+	struct inode *lower = HUGEMAPFS_I(inode)->lower;
 
 	if (hugemapfs_attrs_match(inode, lower) &&
 	    !((inode->i_flags ^ lower->i_flags) & HUGEMAPFS_LOWER_FLAGS))
@@ -38,15 +68,29 @@ void hugemapfs_refresh(struct inode *inode)
 	spin_lock(&inode->i_lock);
 	/* Without a reference, as in an RCU walk, @lower may be another file. */
 	if (atomic_read(&inode->i_count)) {
-		inode->i_uid = lower->i_uid;
-		inode->i_gid = lower->i_gid;
-		inode->i_mode = lower->i_mode;
+		if (!hugemapfs_owners_match(inode, lower))
+			hugemapfs_copy_owner(inode, lower, locked);
 		set_nlink(inode, lower->i_nlink);
 		i_size_write(inode, i_size_read(lower));
 		inode_set_flags(inode, lower->i_flags & HUGEMAPFS_LOWER_FLAGS,
 				HUGEMAPFS_LOWER_FLAGS);
 	}
 	spin_unlock(&inode->i_lock);
+}
+
+/*
+ * Copies the attributes that the VFS reads from an inode without asking.  Does
+ * not sleep, and writes nothing in the common case.
+ */
+void hugemapfs_refresh(struct inode *inode)
+{
+	hugemapfs_copy_attrs(inode, false);
+}
+
+/* The same, for a caller that holds the inode's lock or has it to itself. */
+void hugemapfs_refresh_locked(struct inode *inode)
+{
+	hugemapfs_copy_attrs(inode, true);
 }
 
 /*
@@ -116,7 +160,7 @@ static int hugemapfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry,
 	inode_unlock(d_inode(fuse.dentry));
 	mnt_drop_write(fuse.mnt);
 
-	hugemapfs_refresh(d_inode(dentry));
+	hugemapfs_refresh_locked(d_inode(dentry));
 	return err;
 }
 
@@ -159,7 +203,7 @@ static int hugemapfs_fileattr_set(struct mnt_idmap *idmap,
 	err = vfs_fileattr_set(&nop_mnt_idmap, lower.dentry, fa);
 	mnt_drop_write(lower.mnt);
 
-	hugemapfs_refresh(d_inode(dentry));
+	hugemapfs_refresh_locked(d_inode(dentry));
 	return err;
 }
 
@@ -225,7 +269,7 @@ static void hugemapfs_init_inode(struct inode *inode, struct dentry *dentry)
 	inode->i_flags |= S_NOATIME | S_NOCMTIME;
 	inode->i_acl = ACL_DONT_CACHE;
 	inode->i_default_acl = ACL_DONT_CACHE;
-	hugemapfs_refresh(inode);
+	hugemapfs_refresh_locked(inode);
 
 	switch (inode->i_mode & S_IFMT) {
 	case S_IFREG:

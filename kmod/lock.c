@@ -42,12 +42,14 @@ static fl_owner_t hugemapfs_find_stray_owner(struct file_lock_context *ctx,
 					     struct file *lower)
 {
 	struct file_lock_core *lock;
+	fl_owner_t owner = NULL;
 
-	guard(spinlock)(&ctx->flc_lock);
+	spin_lock(&ctx->flc_lock);
 	list_for_each_entry(lock, &ctx->flc_posix, flc_list)
 		if (lock->flc_file == lower && !(lock->flc_flags & FL_OFDLCK))
-			return lock->flc_owner;
-	return NULL;
+			owner = lock->flc_owner;
+	spin_unlock(&ctx->flc_lock);
+	return owner;
 }
 
 /*

@@ -82,6 +82,6 @@ int hugemapfs_set_acl(struct mnt_idmap *idmap, struct dentry *dentry,
 		err = vfs_remove_acl(&nop_mnt_idmap, fuse.dentry, name);
 	mnt_drop_write(fuse.mnt);
 
-	hugemapfs_refresh(d_inode(dentry));
+	hugemapfs_refresh_locked(d_inode(dentry));
 	return err;
 }
