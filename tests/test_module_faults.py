@@ -1,0 +1,293 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The module's fault path: what it reads, what it keeps, and why it falls back."""
+
+import ctypes
+import mmap
+import multiprocessing
+import os
+import random
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.probe import READ_WRITE, check_pattern, write_pattern
+from harness.properties import seeded
+from hmlab import MIB, PAGE, WINDOW, evidence
+from hmlab.volume import evict
+
+pytestmark = pytest.mark.on("nvme")
+
+WINDOWS = 16
+SIZE = WINDOWS * WINDOW
+LIBC = ctypes.CDLL(None)
+PUNCH_HOLE = 0x03
+
+
+@contextmanager
+def _counting(mount):
+    """Yields a Counter, which on exit holds the mount's counters that rose."""
+    before, risen = Counter(mount.counters()), Counter()
+    yield risen
+    risen.update(Counter(mount.counters()) - before)
+
+
+@contextmanager
+def _mapped(path, *args, **kwargs):
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), *args or (0,), **kwargs) as mapping:
+        yield mapping
+
+
+def _address(mapping):
+    return ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+
+
+def _huge_bytes(mapping):
+    return evidence.huge_mapped(os.getpid(), _address(mapping), _address(mapping) + len(mapping))
+
+
+def _punch(descriptor, offset, length):
+    assert LIBC.fallocate(descriptor, PUNCH_HOLE, ctypes.c_long(offset), ctypes.c_long(length)) == 0
+
+
+@pytest.fixture
+def cold(huge):
+    path = write_pattern(huge.path / "file", SIZE)
+    evict(path)
+    return path
+
+
+@pytest.fixture
+def small(huge):
+    """A file that is dirty in 4 KiB folios."""
+    return write_pattern(huge.path / "file", SIZE, piece=PAGE)
+
+
+@pytest.fixture
+def scan(probe):
+    """scan(path) maps and checks a file, and insists that all of it is huge."""
+
+    def read(path):
+        with probe() as user:
+            user.open(path)
+            user.map()
+            user.verify()
+            assert user.huge_share() == 1
+
+    return read
+
+
+def test_scan_is_read_ahead(huge, cold, volume, scan):
+    before = volume.bytes_read()
+    with _counting(huge) as counts:
+        scan(cold)
+    assert (counts["windows_read"], counts["windows_readahead"]) == (2, WINDOWS - 2)
+    assert (counts["faults_2m"], counts["faults_4k"]) == (WINDOWS, 0)
+    assert SIZE <= volume.bytes_read() - before < SIZE + MIB
+
+
+@pytest.mark.parametrize(
+    ("advice", "windows"), [(mmap.MADV_NORMAL, (9, 3, 6, 7)), (mmap.MADV_RANDOM, (0, 1, 2, 3))]
+)
+def test_other_faults_read_only_their_window(cold, advice, windows):
+    with _mapped(cold) as mapping:
+        mapping.madvise(advice)
+        for window in windows:
+            mapping[window * WINDOW]
+        assert evidence.cached_bytes(cold) == _huge_bytes(mapping) == len(windows) * WINDOW
+
+
+def test_small_folios_are_copied_and_not_reread(huge, small, volume, scan):
+    before = volume.bytes_read()
+    with _counting(huge) as counts:
+        scan(small)
+    # A window is read if another CPU's LRU batch still holds one of its folios.
+    assert counts["windows_copied"] >= WINDOWS * 3 // 4
+    assert volume.bytes_read() - before <= SIZE // 4 + MIB
+    evict(small)
+    check_pattern(small, SIZE)
+
+
+def test_other_mappings_survive_the_change_of_folio(huge, small, scan):
+    beneath = huge.lower / small.name
+    with _mapped(beneath) as shared, _mapped(beneath, flags=mmap.MAP_PRIVATE) as private:
+        original = shared[:PAGE]
+        shared[:PAGE] = original
+        private[:7] = b"private"
+        scan(small)
+        assert (shared[:PAGE], private[:7]) == (original, b"private")
+        shared[:6] = b"shared"
+    evict(small)
+    assert small.read_bytes()[:PAGE] == b"shared" + original[6:]
+
+
+def test_locked_memory_is_left_in_place(huge, small):
+    with _mapped(huge.lower / small.name, PAGE) as locked, _mapped(small) as mapping:
+        assert LIBC.mlock(ctypes.c_void_p(_address(locked)), PAGE) == 0
+        with _counting(huge) as counts:
+            assert mapping[0] == locked[0]
+            mapping[WINDOW]
+        assert (counts["fallback_busy"], _huge_bytes(mapping)) == (1, WINDOW)
+
+
+@pytest.mark.on("nvme", "dax")
+def test_each_fallback_has_its_reason(huge):
+    path = huge.path / "file"
+    with path.open("wb") as file:
+        file.truncate(WINDOW + PAGE)
+
+    def reasons(mapping, offset):
+        with _counting(huge) as counts:
+            mapping[offset] = 1
+        assert (counts["faults_4k"], counts["faults_2m"]) == (1, 0)
+        return [name for name in counts if name.startswith("fallback_")]
+
+    with _mapped(path, PAGE) as mapping:
+        assert reasons(mapping, 0) == ["fallback_alignment"]
+    with _mapped(path, flags=mmap.MAP_PRIVATE) as mapping:
+        assert reasons(mapping, 0) == ["fallback_cow"]
+    with _mapped(path) as mapping:
+        mapping.madvise(mmap.MADV_NOHUGEPAGE)
+        assert reasons(mapping, 0) == ["fallback_advice"]
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+        os.truncate(path, 2 * WINDOW)
+    with _mapped(path) as mapping:
+        os.truncate(path, WINDOW + 2 * PAGE)
+        evict(path)
+        assert reasons(mapping, WINDOW) == ["fallback_eof"]
+        os.truncate(path, 2 * WINDOW)
+        assert reasons(mapping, 2 * WINDOW - 1) == ["fallback_page_table"]
+
+
+def test_never_reads_what_xfs_reads(mount, control):
+    never = mount("policy=never")
+    cached = []
+    for directory in (control, never.path):
+        path = write_pattern(directory / "file", SIZE)
+        evict(path)
+        with _mapped(path) as mapping:
+            mapping[SIZE // 2]
+            cached.append((evidence.cached_bytes(path), _huge_bytes(mapping)))
+    assert cached[0] == cached[1]
+    assert never.counters()["fallback_policy"] == 1
+
+
+def test_small_cgroup_is_not_killed(huge, cold, probe, cgroup):
+    user = probe(cgroup(12 * MIB))
+    user.open(cold, os.O_RDWR)
+    user.map(prot=READ_WRITE)
+    user.verify()
+    user.fill(seed=2)
+    user.verify(seed=2)
+    assert huge.counters()["faults_2m"] > 0
+
+
+@pytest.mark.on("nvme", "dax")
+def test_write_from_a_mapping_of_the_same_file(cold):
+    """The fault comes with XFS's IOLOCK held."""
+    expected = cold.read_bytes()[:WINDOW]
+    for flags in (0, os.O_DIRECT):
+        descriptor = os.open(cold, os.O_WRONLY | flags)
+        with _mapped(cold, WINDOW) as mapping:
+            assert os.pwrite(descriptor, mapping, WINDOW) == WINDOW
+        os.close(descriptor)
+        assert cold.read_bytes()[: 2 * WINDOW] == 2 * expected
+        evict(cold)
+
+
+MODEL_SIZE = 3 * WINDOW
+STEPS = st.tuples(
+    st.sampled_from(["write", "direct", "store", "load", "read", "punch", "cut", "evict"]),
+    st.integers(0, MODEL_SIZE // PAGE - 1).map(lambda page: page * PAGE),
+    st.sampled_from([PAGE, 16 * PAGE, WINDOW]),
+)
+
+
+def _apply(path, model, step, data):
+    action, start, length = step
+    end = min(start + length, len(model))
+    data = data * (end - start)
+    flags = os.O_RDWR | (os.O_DIRECT if action == "direct" else 0)
+    with os.fdopen(os.open(path, flags), "r+b", 0) as file, _mapped(path) as mapping:
+        if action in ("write", "direct"):
+            with closing(mmap.mmap(-1, len(data))) as aligned:
+                aligned[:] = model[start:end] = data
+                os.pwrite(file.fileno(), aligned, start)
+        elif action == "store":
+            mapping[start:end] = model[start:end] = data
+        elif action == "load":
+            assert mapping[start:end] == model[start:end]
+        elif action == "read":
+            assert os.pread(file.fileno(), end - start, start) == model[start:end]
+        elif action == "punch":
+            _punch(file.fileno(), start, end - start)
+            model[start:end] = bytes(end - start)
+        elif action == "cut":
+            file.truncate(start)
+            file.truncate(len(model))
+            model[start:] = bytes(len(model) - start)
+        else:
+            evict(path)
+
+
+@seeded
+@given(steps=st.lists(STEPS, min_size=4, max_size=16))
+def test_any_history_reads_back(huge, steps):
+    path, model = huge.path / "file", bytearray(MODEL_SIZE)
+    with path.open("wb") as file:
+        file.truncate(MODEL_SIZE)
+    for number, step in enumerate(steps, 1):
+        _apply(path, model, step, bytes([number]))
+    with _mapped(path) as mapping:
+        assert mapping[:] == model
+    evict(path)
+    assert path.read_bytes() == model
+
+
+RACERS = ("write", "direct", "store", "punch")
+RACE_SIZE = 2 * WINDOW
+RACE_ROUNDS = 120
+
+
+def _race(path, lane):
+    """Change this lane's pages in one way, and read them back. Return what they should hold."""
+    action, rng, expected = RACERS[lane], random.Random(lane), {}
+    offsets = range(lane * PAGE, RACE_SIZE, 64 * len(RACERS) * PAGE)
+    plain = os.open(path, os.O_RDWR)
+    direct = os.open(path, os.O_RDWR | os.O_DIRECT)
+    aligned = mmap.mmap(-1, PAGE)
+    for number in range(1, RACE_ROUNDS):
+        offset = rng.choice(offsets)
+        aligned[:] = expected[offset] = bytes([number]) * PAGE
+        with mmap.mmap(plain, RACE_SIZE) as mapping:
+            if action == "store":
+                mapping[offset : offset + PAGE] = aligned
+            else:
+                os.pwrite(direct if action == "direct" else plain, aligned, offset)
+            if action == "punch" and number % 2:
+                _punch(plain, offset, PAGE)
+                expected[offset] = bytes(PAGE)
+            offset = rng.choice(list(expected))
+            assert mapping[offset : offset + PAGE] == expected[offset]
+        # Back to small folios, for the next fault to replace.
+        os.posix_fadvise(plain, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.pread(plain, WINDOW, rng.randrange(2) * WINDOW)
+    return expected
+
+
+def test_racing_writers_lose_nothing(huge, record_property):
+    path = write_pattern(huge.path / "file", RACE_SIZE, piece=PAGE)
+    model = bytearray(path.read_bytes())
+    with ProcessPoolExecutor(len(RACERS), multiprocessing.get_context("fork")) as pool:
+        for expected in pool.map(_race, [path] * len(RACERS), range(len(RACERS))):
+            for offset, page in expected.items():
+                model[offset : offset + PAGE] = page
+    evict(path)
+    assert path.read_bytes() == model
+    counters = huge.counters()
+    for name in ("windows_copied", "windows_read", "fallback_busy"):
+        record_property(name, counters[name])
+    assert counters["windows_copied"] + counters["windows_read"] > 2

@@ -1,0 +1,231 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the module takes straight to XFS, and how it follows the lower tree."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import shutil
+import stat
+import struct
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness.probe import check_pattern, write_pattern
+from hmlab import MIB, PAGE, evidence
+from hmlab.process import run, wait_for
+from hmlab.volume import evict
+
+pytestmark = pytest.mark.on("nvme")
+
+NOBODY = 65534
+WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+LIBC = ctypes.CDLL(None)
+TAKE_LOCK = {
+    "flock": lambda file: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB),
+    "posix": lambda file: fcntl.fcntl(file, fcntl.F_SETLK, WHOLE_FILE),
+    "ofd": lambda file: fcntl.fcntl(file, fcntl.F_OFD_SETLK, WHOLE_FILE),
+}
+
+
+def _is_locked(path, kind):
+    """An OFD lock conflicts with a POSIX lock even in the process that holds it."""
+    with path.open("r+b") as file:
+        try:
+            TAKE_LOCK["flock" if kind == "flock" else "ofd"](file)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _as_nobody(*words):
+    return subprocess.run(
+        words, user=NOBODY, group=NOBODY, capture_output=True, text=True, check=True
+    ).stdout.strip()
+
+
+@pytest.fixture
+def file(mounted):
+    """One file of a page: through the mount, and on the lower path."""
+    (mounted.path / "file").write_bytes(bytes(PAGE))
+    return mounted.path / "file", mounted.lower / "file"
+
+
+@pytest.mark.parametrize("kind", TAKE_LOCK)
+def test_locks_exclude_the_lower_path(file, kind):
+    for holder, rival in (file, reversed(file)):
+        with holder.open("r+b") as held:
+            TAKE_LOCK[kind](held)
+            assert _is_locked(rival, kind)
+        assert not _is_locked(rival, kind)
+
+
+def test_a_mapping_keeps_its_flock(file):
+    upper, lower = file
+    with upper.open("r+b") as held:
+        TAKE_LOCK["flock"](held)
+        LIBC.mmap.restype = ctypes.c_void_p
+        address = LIBC.mmap(None, PAGE, mmap.PROT_READ, mmap.MAP_SHARED, held.fileno(), 0)
+    assert _is_locked(lower, "flock")
+    LIBC.munmap(ctypes.c_void_p(address), PAGE)
+    assert not _is_locked(lower, "flock")
+
+
+def test_lock_granted_after_its_close_is_dropped(file):
+    upper, lower = file
+    descriptor = os.open(upper, os.O_RDWR)
+    waiter = threading.Thread(target=LIBC.fcntl, args=(descriptor, fcntl.F_SETLKW, WHOLE_FILE))
+    with lower.open("r+b") as held:
+        TAKE_LOCK["ofd"](held)
+        waiter.start()
+        wait_for(lambda: "->" in Path("/proc/locks").read_text(), "the lock to be waited for")
+        os.close(descriptor)
+        # Opened now, because its close would drop this process's locks.
+        witness = os.open(lower, os.O_RDWR)
+    waiter.join()
+    try:
+        TAKE_LOCK["ofd"](witness)
+    finally:
+        os.close(witness)
+
+
+def test_setuid_follows_writes_and_the_lower_path(mounted):
+    program = mounted.path / "id"
+    shutil.copy("/usr/bin/id", program)
+    program.chmod(0o4777)
+    assert _as_nobody(program, "-u") == "0"
+
+    _as_nobody("sh", "-c", 'echo >>"$0"', program)
+    assert stat.S_IMODE(program.stat().st_mode) == 0o777
+    assert _as_nobody(program, "-u") == str(NOBODY)
+
+    os.chown(mounted.lower / "id", 1, 1)
+    (mounted.lower / "id").chmod(0o4755)
+    assert _as_nobody(program, "-u") == "1"
+
+
+def test_attributes_are_never_stale(file):
+    upper, lower = file
+    upper.stat()
+    os.truncate(lower, MIB)
+    os.utime(lower, (1, 2))
+    lower.chmod(0o640)
+    seen, actual = upper.stat(), lower.stat()
+    assert seen[:2] + seen[3:] == actual[:2] + actual[3:]
+    assert seen.st_dev == upper.parent.stat().st_dev != actual.st_dev
+
+
+def test_names_follow_the_lower_path(mounted, file):
+    upper, lower = file
+    lower.unlink()
+    assert not upper.exists()
+    lower.write_text("new")
+    with upper.open("a+") as appended:
+        appended.seek(0)
+        assert appended.read() == "new"
+
+    (mounted.path / "old").mkdir()
+    (mounted.lower / "old").rename(mounted.lower / "new")
+    assert sorted(entry.name for entry in mounted.path.iterdir()) == ["file", "new"]
+    assert (mounted.path / "new").is_dir()
+    assert not (mounted.path / "old").exists()
+
+
+def test_deleted_file_stays_usable_and_then_frees_its_blocks(mounted):
+    def free():
+        return shutil.disk_usage(mounted.lower).free
+
+    path = write_pattern(mounted.path / "file", 32 * MIB)
+    before = free()
+    handle = os.open(path, os.O_PATH)
+    path.unlink()
+    Path(f"/proc/self/fd/{handle}").chmod(0o600)
+    assert os.fstat(handle).st_nlink == 0
+    check_pattern(Path(f"/proc/{os.getpid()}/fd/{handle}"), 32 * MIB)
+    os.close(handle)
+    wait_for(lambda: free() >= before + 31 * MIB, "the blocks to be freed")
+
+
+def test_tmpfile_can_be_linked(mounted):
+    with os.fdopen(os.open(mounted.path, os.O_TMPFILE | os.O_RDWR), "wb", 0) as unnamed:
+        unnamed.write(b"data")
+        assert os.fstat(unnamed.fileno()).st_nlink == 0
+        run("ln", "-L", f"/proc/{os.getpid()}/fd/{unnamed.fileno()}", mounted.path / "named")
+    assert (mounted.lower / "named").read_bytes() == b"data"
+
+
+def test_maps_show_the_users_path_and_device(file):
+    upper, _ = file
+    device = upper.stat().st_dev
+    with upper.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ):
+        (line,) = [x for x in Path("/proc/self/maps").read_text().splitlines() if "/file" in x]
+    name = f"{os.major(device):02x}:{os.minor(device):02x}"
+    assert line.split()[3:] == [name, str(upper.stat().st_ino), str(upper)]
+
+
+@pytest.mark.on("nvme", "dax")
+def test_xfs_answers_for_its_extents(setup, mounted):
+    upper = mounted.path / "file"
+    with upper.open("wb", buffering=0) as sparse:
+        os.pwrite(sparse.fileno(), bytes(PAGE), 8 * MIB)
+        assert 0 < os.lseek(sparse.fileno(), 0, os.SEEK_DATA) <= 8 * MIB
+        assert os.lseek(sparse.fileno(), 0, os.SEEK_END) == sparse.tell() == 8 * MIB + PAGE
+    assert evidence.extents(upper) == evidence.extents(mounted.lower / "file") != []
+
+    buffer = ctypes.create_string_buffer(256)
+    assert LIBC.statx(-100, bytes(upper), 0, 0, buffer) == 0
+    (attributes,) = struct.unpack_from("Q", buffer, 8)
+    assert bool(attributes & 0x200000) == setup.dax, "STATX_ATTR_DAX"
+
+
+@pytest.mark.parametrize("commands", ["fsync", "syncfs", "sync_range -w 0 0;sync_range -a 0 0"])
+def test_syncs_reach_the_device(mounted, volume, commands):
+    before = volume.bytes_written()
+    path = write_pattern(mounted.path / "file", 4 * MIB)
+    run("xfs_io", *(f"-c{command}" for command in commands.split(";")), path)
+    assert volume.bytes_written() - before >= 4 * MIB
+
+
+def test_fadvise_reaches_the_cache(mounted):
+    evict(write_pattern(mounted.path / "file", 4 * MIB))
+    assert evidence.cached_bytes(mounted.lower / "file") == 0
+
+
+@pytest.mark.parametrize("engine", ["libaio", "io_uring"])
+def test_asynchronous_direct_io(mounted, engine):
+    job = "--name=job --rw=randwrite --size=2m --direct=1 --iodepth=8 --fallocate=none"
+    check = "--verify=crc32c --verify_state_save=0"
+    run("fio", *job.split(), *check.split(), f"--ioengine={engine}", f"--directory={mounted.path}")
+    assert (mounted.path / "job.0.0").stat().st_size == 2 * MIB
+
+
+def test_flags_set_later_reach_xfs(file):
+    upper, lower = file
+    with upper.open("r+b", buffering=0) as opened:
+        fcntl.fcntl(opened, fcntl.F_SETFL, os.O_APPEND)
+        opened.write(b"end")
+    assert lower.read_bytes() == bytes(PAGE) + b"end"
+
+
+@pytest.mark.volume(size=512 * MIB, mkfs=("-m", "reflink=1"))
+@pytest.mark.parametrize("how", ["reflink", "copy_file_range", "sendfile"])
+def test_copies_inside_the_kernel(mounted, how):
+    source, copy = write_pattern(mounted.path / "source", MIB), mounted.path / "copy"
+    with source.open("rb") as reader, copy.open("wb") as writer:
+        if how == "reflink":
+            fcntl.ioctl(writer, 0x40049409, reader.fileno())
+        elif how == "copy_file_range":
+            os.copy_file_range(reader.fileno(), writer.fileno(), MIB)
+        else:
+            os.sendfile(writer.fileno(), reader.fileno(), 0, MIB)
+    check_pattern(copy, MIB)
+
+
+def test_swapon_is_refused(mounted):
+    path = write_pattern(mounted.path / "swap", 4 * MIB)
+    path.chmod(0o600)
+    run("mkswap", path)
+    assert "Invalid argument" in run("swapon", path, check=False).stderr

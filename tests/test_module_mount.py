@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The module's mount parameters, its control device, and its life cycle."""
+
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from harness.probe import READ_WRITE, check_pattern, write_pattern
+from hmlab import MIB
+from hmlab.process import run
+from hmlab.volume import evict
+
+pytestmark = pytest.mark.on("nvme")
+
+DEVICE = Path("/dev/hugemapfs")
+SET_RULE, GET_RULE = 0x4040BF01, 0x8040BF02
+SYS_FSOPEN, SYS_FSCONFIG = 430, 431
+FSCONFIG_SET_STRING, FSCONFIG_CMD_CREATE = 1, 6
+LIBC = ctypes.CDLL(None)
+
+
+def _rule(mode=1, flags=0, readahead=4, reserved=0):
+    return struct.pack("3I48xI", mode, flags, readahead, reserved)
+
+
+@pytest.fixture
+def opened():
+    """opened(path) returns a descriptor that lasts until the test ends."""
+    with ExitStack() as stack:
+
+        def make(path):
+            descriptor = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            return descriptor
+
+        yield make
+
+
+def _refusal(*parameters):
+    """Try to mount with these (key, descriptor) pairs, and return the kernel's message."""
+    context = LIBC.syscall(SYS_FSOPEN, b"hugemapfs", 0)
+    assert context >= 0
+    try:
+        failed = any(
+            LIBC.syscall(SYS_FSCONFIG, context, FSCONFIG_SET_STRING, key, b"%d" % descriptor, 0)
+            for key, descriptor in parameters
+        )
+        assert failed or LIBC.syscall(SYS_FSCONFIG, context, FSCONFIG_CMD_CREATE, None, None, 0)
+        return os.read(context, 1024).decode()
+    finally:
+        os.close(context)
+
+
+def test_bad_parameters_are_refused_by_name(lower, opened):
+    xfs, device = opened(lower), opened(DEVICE)
+    (lower / "file").touch()
+    assert "mount.hugemapfs" in _refusal()
+    assert "mount.hugemapfs" in _refusal((b"lower_fd", xfs))
+    assert "fuse_fd is not the root of a FUSE mount" in _refusal((b"fuse_fd", xfs))
+    assert "lower_fd is not on XFS" in _refusal((b"lower_fd", opened("/proc")))
+    assert "lower_fd is not a directory" in _refusal((b"lower_fd", opened(lower / "file")))
+    assert "lower_fd is not an open descriptor" in _refusal((b"lower_fd", 9999))
+    assert "lower_fd is given twice" in _refusal((b"lower_fd", xfs), (b"lower_fd", xfs))
+    assert "control_fd is not /dev/hugemapfs" in _refusal((b"control_fd", xfs))
+    assert "mount.hugemapfs" in _refusal((b"control_fd", device))
+    assert "control_fd already belongs to a mount" in _refusal((b"control_fd", device))
+
+
+@pytest.mark.usefixtures("setup")
+def test_rule_is_checked_and_kept(opened):
+    device = opened(DEVICE)
+    assert DEVICE.stat().st_mode & 0o777 == 0o600
+    assert fcntl.ioctl(device, GET_RULE, _rule()) == _rule(mode=0, readahead=0)
+    fcntl.ioctl(device, SET_RULE, _rule(readahead=64))
+    for bad in (_rule(mode=99), _rule(flags=1), _rule(readahead=65), _rule(reserved=1)):
+        with pytest.raises(OSError, match="Invalid argument"):
+            fcntl.ioctl(device, SET_RULE, bad)
+    assert fcntl.ioctl(device, GET_RULE, _rule()) == _rule(readahead=64)
+
+
+def test_sysfs_shows_the_counters_while_mounted(huge, probe):
+    device = huge.path.stat().st_dev
+    directory = Path(f"/sys/fs/hugemapfs/{os.major(device)}:{os.minor(device)}")
+    with probe() as user:
+        user.create(huge.path / "file", 8 * MIB)
+        user.map(prot=READ_WRITE)
+        user.fill()
+    shown = {path.name: int(path.read_text()) for path in directory.iterdir()}
+    assert shown["faults_2m"] >= 4
+    assert shown.items() <= huge.counters().items()
+    huge.unmount()
+    assert not directory.exists()
+
+
+def test_a_mapping_alone_holds_the_module(huge, probe):
+    """Once the daemon is dead and the mount detached, nothing else does."""
+    uses = Path("/sys/module/hugemapfs/refcnt")
+    with probe() as user:
+        user.create(huge.path / "file", 8 * MIB)
+        user.map(prot=READ_WRITE)
+        user.close()
+        huge.kill()
+        run("umount", "--lazy", huge.path)
+        huge.mounted = False
+        assert int(uses.read_text()) == 1
+        user.fill()
+        assert user.huge_share() == 1
+        user.unmap()
+    run("modprobe", "--remove", "hugemapfs")
+    run("modprobe", "hugemapfs")
+    check_pattern(huge.lower / "file", 8 * MIB)
+
+
+@pytest.mark.on("nvme", "dax")
+def test_open_files_outlive_the_daemon(huge, probe):
+    size = 8 * MIB
+    with (huge.path / "file").open("w+b", buffering=0) as file, probe() as user:
+        file.truncate(size)
+        user.open(huge.path / "file", os.O_RDWR)
+        huge.kill()
+
+        user.write(size, seed=2)
+        user.read(seed=2)
+        user.map(size, prot=READ_WRITE)
+        user.verify(seed=2)
+        user.fill(seed=3)
+        user.sync()
+        assert user.huge_share() == 1
+        os.fsync(file.fileno())
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert os.fstat(file.fileno()).st_size == size
+        with pytest.raises(OSError, match=os.strerror(errno.ENOTCONN)):
+            (huge.path / "other").touch()
+    evict(huge.lower / "file")
+    check_pattern(huge.lower / "file", size, seed=3)
+
+
+def test_data_never_waits_for_the_daemon(huge):
+    write_pattern(huge.lower / "file", 4 * MIB)
+    with (huge.path / "file").open("r+b", buffering=0) as file, huge.paused():
+        os.pwrite(file.fileno(), b"written", 0)
+        os.fsync(file.fileno())
+        with mmap.mmap(file.fileno(), 0) as mapping:
+            assert mapping[:7] == b"written"
