@@ -163,6 +163,8 @@ int hmd_daemon_mount(struct hmd_daemon *daemon)
 		       MOVE_MOUNT_F_EMPTY_PATH))
 		return hmd_fail(-errno, "cannot mount on %s: %s",
 				daemon->mountpoint, strerror(errno));
+	if (daemon->module_fd < 0)
+		hmd_request_umount_helper(daemon->source, daemon->mountpoint);
 	return 0;
 }
 
@@ -171,7 +173,7 @@ void hmd_daemon_detach(const struct hmd_daemon *daemon)
 	g_autoptr(hmd_mount_entry) top = hmd_hugemapfs_at(daemon->mountpoint);
 
 	if (top && mnt_fs_get_devno(top) == daemon->dev)
-		umount2(daemon->mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW);
+		hmd_detach_mount(daemon->mountpoint);
 }
 
 int hmd_daemon_finish(struct hmd_daemon *daemon)

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "daemon/mount_table.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 hmd_mount_table *hmd_mount_table_read(void)
@@ -66,4 +68,32 @@ char *hmd_unmounted_volume_of(const char *path)
 			return g_steal_pointer(&target);
 	}
 	return NULL;
+}
+
+/* Adds @added, or else removes the entry of @removed. */
+static void update_utab(hmd_mount_entry *added, const char *removed)
+{
+	struct libmnt_update *update = mnt_new_update();
+
+	if (update && !mnt_update_set_fs(update, 0, removed, added))
+		mnt_update_table(update, NULL);
+	mnt_free_update(update);
+}
+
+void hmd_request_umount_helper(const char *source, const char *mountpoint)
+{
+	g_autoptr(hmd_mount_entry) entry = mnt_new_fs();
+
+	if (!mnt_fs_set_source(entry, source) &&
+	    !mnt_fs_set_target(entry, mountpoint) &&
+	    !mnt_fs_set_options(entry, "helper=hugemapfs"))
+		update_utab(entry, NULL);
+}
+
+int hmd_detach_mount(const char *mountpoint)
+{
+	if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW))
+		return -errno;
+	update_utab(NULL, mountpoint);
+	return 0;
 }

@@ -27,4 +27,13 @@ bool hmd_is_hugemapfs(hmd_mount_entry *mount);
 /* An XFS mountpoint of fstab that holds @path and is empty, or NULL. */
 char *hmd_unmounted_volume_of(const char *path);
 
+/*
+ * Asks umount(8), in libmount's utab, to use our helper. It would otherwise go
+ * by statfs(), which shows every FUSE filesystem as the same type.
+ */
+void hmd_request_umount_helper(const char *source, const char *mountpoint);
+
+/* Unmounts lazily, and withdraws that request. */
+int hmd_detach_mount(const char *mountpoint);
+
 #endif

@@ -39,6 +39,7 @@ int hmd_mountpoint_claim(const char *mountpoint)
 {
 	g_autoptr(hmd_mount_entry) mount = hmd_hugemapfs_at(mountpoint);
 	struct hmd_status status;
+	int err;
 
 	if (!mount)
 		return 0;
@@ -49,10 +50,10 @@ int hmd_mountpoint_claim(const char *mountpoint)
 			mountpoint);
 
 	/* Lazily, since its open files and mappings still work. */
-	if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW))
-		return hmd_fail(-errno,
-				"cannot remove the dead mount on %s: %s",
-				mountpoint, strerror(errno));
+	err = hmd_detach_mount(mountpoint);
+	if (err)
+		return hmd_fail(err, "cannot remove the dead mount on %s: %s",
+				mountpoint, strerror(-err));
 	hmd_log(LOG_NOTICE, "replacing the mount on %s, whose daemon has died",
 		mountpoint);
 	return 0;

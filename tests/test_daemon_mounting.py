@@ -159,6 +159,8 @@ def test_umount_returns_once_the_daemon_has_ended(lower, target):
     (pid,) = daemons_of(target)
     run("umount", target)
     assert os.waitpid(int(pid), os.WNOHANG) == (int(pid), 0)
+    utab = Path(os.environ["LIBMOUNT_UTAB"])
+    assert not utab.exists() or str(target) not in utab.read_text()
 
 
 @everywhere

@@ -33,6 +33,8 @@ def sandbox() -> Iterator[Path]:
     scratch = Path(tempfile.mkdtemp(prefix="hugemapfs-"))
     try:
         with mounted("tmpfs", scratch, "tmpfs", "mode=755"):
+            # libmount's notes on our mounts are as private as the mounts.
+            os.environ["LIBMOUNT_UTAB"] = str(scratch / "utab")
             yield scratch
     finally:
         scratch.rmdir()
