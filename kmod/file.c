@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Open files and directories.  Each is also open on FUSE and on XFS. */
+#include <linux/capability.h>
 #include <linux/file.h>
 #include <linux/filelock.h>
 #include <linux/falloc.h>
@@ -40,7 +41,8 @@ static unsigned int hugemapfs_lower_flags(const struct file *file,
  */
 static void hugemapfs_share_mapping(struct file *file, struct file *lower)
 {
-	if ((file->f_flags & (O_EXCL | O_CREAT | __O_TMPFILE)) == O_EXCL)
+	if ((file->f_flags & ~O_LARGEFILE) == (O_RDWR | O_EXCL) &&
+	    ns_capable_noaudit(&init_user_ns, CAP_SYS_ADMIN))
 		return;
 	file->f_mapping = lower->f_mapping;
 	file->f_wb_err = lower->f_wb_err;

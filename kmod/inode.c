@@ -134,11 +134,20 @@ static int hugemapfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry,
 			     struct iattr *attr)
 {
 	struct path fuse = hugemapfs_fuse_path(dentry);
+	struct inode *lower = HUGEMAPFS_I(d_inode(dentry))->lower;
 	struct iattr fuse_attr = *attr;
 	int err;
 
+	/* ftruncate() judged by a mode that may predate a chmod below. */
+	if (attr->ia_valid & ATTR_SIZE) {
+		int kill = setattr_should_drop_suidgid(&nop_mnt_idmap, lower);
+
+		if (kill)
+			fuse_attr.ia_valid |= kill | ATTR_FORCE;
+	}
+
 	/* notify_change() derives the mode from these, and must not get both. */
-	if (attr->ia_valid & (ATTR_KILL_SUID | ATTR_KILL_SGID))
+	if (fuse_attr.ia_valid & (ATTR_KILL_SUID | ATTR_KILL_SGID))
 		fuse_attr.ia_valid &= ~ATTR_MODE;
 
 	/* FUSE would take it that its own open had truncated the file. */

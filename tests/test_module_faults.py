@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The module's fault path: what it reads, what it keeps, and why it falls back."""
+"""The module's fault path: what it reads, what it keeps, and why it falls back.
+
+The daemon would promote what a fault left small, so it is paused wherever a test counts.
+"""
 
 import ctypes
 import mmap
@@ -9,15 +12,18 @@ import random
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.module import module_counters
 from harness.probe import READ_WRITE, check_pattern, write_pattern
 from harness.properties import seeded
 from hmlab import MIB, PAGE, WINDOW, evidence
-from hmlab.volume import evict
+from hmlab.process import run
+from hmlab.volume import SECTOR, evict, xfs_volume
 
 pytestmark = pytest.mark.on("nvme")
 
@@ -29,10 +35,10 @@ PUNCH_HOLE = 0x03
 
 @contextmanager
 def _counting(mount):
-    """Yields a Counter, which on exit holds the mount's counters that rose."""
-    before, risen = Counter(mount.counters()), Counter()
+    """Yields a Counter, which on exit holds the module's counters that rose."""
+    before, risen = Counter(module_counters(mount)), Counter()
     yield risen
-    risen.update(Counter(mount.counters()) - before)
+    risen.update(Counter(module_counters(mount)) - before)
 
 
 @contextmanager
@@ -67,15 +73,16 @@ def small(huge):
 
 
 @pytest.fixture
-def scan(probe):
+def scan(huge, probe):
     """scan(path) maps and checks a file, and insists that all of it is huge."""
 
     def read(path):
         with probe() as user:
             user.open(path)
             user.map()
-            user.verify()
-            assert user.huge_share() == 1
+            with huge.paused():
+                user.verify()
+                assert user.huge_share() == 1
 
     return read
 
@@ -92,12 +99,13 @@ def test_scan_is_read_ahead(huge, cold, volume, scan):
 @pytest.mark.parametrize(
     ("advice", "windows"), [(mmap.MADV_NORMAL, (9, 3, 6, 7)), (mmap.MADV_RANDOM, (0, 1, 2, 3))]
 )
-def test_other_faults_read_only_their_window(cold, advice, windows):
-    with _mapped(cold) as mapping:
+def test_other_faults_read_only_their_window(huge, cold, advice, windows):
+    with _mapped(cold) as mapping, huge.paused():
         mapping.madvise(advice)
         for window in windows:
             mapping[window * WINDOW]
-        assert evidence.cached_bytes(cold) == _huge_bytes(mapping) == len(windows) * WINDOW
+        cached = evidence.cached_bytes(huge.lower / cold.name)
+        assert cached == _huge_bytes(mapping) == len(windows) * WINDOW
 
 
 def test_small_folios_are_copied_and_not_reread(huge, small, volume, scan):
@@ -127,17 +135,18 @@ def test_other_mappings_survive_the_change_of_folio(huge, small, scan):
 def test_locked_memory_is_left_in_place(huge, small):
     with _mapped(huge.lower / small.name, PAGE) as locked, _mapped(small) as mapping:
         assert LIBC.mlock(ctypes.c_void_p(_address(locked)), PAGE) == 0
-        with _counting(huge) as counts:
+        with huge.paused(), _counting(huge) as counts:
             assert mapping[0] == locked[0]
             mapping[WINDOW]
-        assert (counts["fallback_busy"], _huge_bytes(mapping)) == (1, WINDOW)
+            huge_bytes = _huge_bytes(mapping)
+        assert (counts["fallback_busy"], huge_bytes) == (1, WINDOW)
 
 
 @pytest.mark.on("nvme", "dax")
 def test_each_fallback_has_its_reason(huge):
-    path = huge.path / "file"
+    path, beneath = huge.path / "file", huge.lower / "file"
     with path.open("wb") as file:
-        file.truncate(WINDOW + PAGE)
+        file.truncate(2 * WINDOW)
 
     def reasons(mapping, offset):
         with _counting(huge) as counts:
@@ -145,21 +154,62 @@ def test_each_fallback_has_its_reason(huge):
         assert (counts["faults_4k"], counts["faults_2m"]) == (1, 0)
         return [name for name in counts if name.startswith("fallback_")]
 
-    with _mapped(path, PAGE) as mapping:
+    with _mapped(path, PAGE) as mapping, huge.paused():
         assert reasons(mapping, 0) == ["fallback_alignment"]
-    with _mapped(path, flags=mmap.MAP_PRIVATE) as mapping:
+    with _mapped(path, flags=mmap.MAP_PRIVATE) as mapping, huge.paused():
         assert reasons(mapping, 0) == ["fallback_cow"]
-    with _mapped(path) as mapping:
+    with _mapped(path) as mapping, huge.paused():
         mapping.madvise(mmap.MADV_NOHUGEPAGE)
         assert reasons(mapping, 0) == ["fallback_advice"]
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-        os.truncate(path, 2 * WINDOW)
-    with _mapped(path) as mapping:
-        os.truncate(path, WINDOW + 2 * PAGE)
-        evict(path)
+    with _mapped(path) as mapping, huge.paused():
+        os.truncate(beneath, WINDOW + PAGE)
         assert reasons(mapping, WINDOW) == ["fallback_eof"]
-        os.truncate(path, 2 * WINDOW)
+        os.truncate(beneath, 2 * WINDOW)
         assert reasons(mapping, 2 * WINDOW - 1) == ["fallback_page_table"]
+
+
+@pytest.fixture
+def mapper_device(control, cleanup):
+    """A device-mapper device, and a function that makes one page of it unreadable."""
+    name, sectors = "hugemapfs-test", 512 * MIB // SECTOR
+    image = control / "image"
+    with image.open("wb") as file:
+        file.truncate(sectors * SECTOR)
+    run("modprobe", "dm-mod")
+    loop = run("losetup", "--find", "--show", image).stdout.strip()
+    cleanup.callback(run, "losetup", "--detach", loop)
+    run("dmsetup", "create", "--noudevsync", name, "--table", f"0 {sectors} linear {loop} 0")
+    cleanup.callback(run, "dmsetup", "remove", "--noudevsync", "--retry", name)
+    run("dmsetup", "mknodes", name)
+
+    def spoil(offset):
+        bad, after = offset // SECTOR, (offset + PAGE) // SECTOR
+        table = control / "table"
+        table.write_text(
+            f"0 {bad} linear {loop} 0\n{bad} {after - bad} error\n"
+            f"{after} {sectors - after} linear {loop} {after}\n"
+        )
+        run("dmsetup", "load", name, table)
+        run("dmsetup", "resume", "--noudevsync", name)
+
+    return Path("/dev/mapper") / name, spoil
+
+
+def test_bad_sector_spares_the_rest_of_its_window(mapper_device, control, mount, cleanup):
+    device, spoil = mapper_device
+    lower = cleanup.enter_context(xfs_volume(device, control / "volume")).path
+    huge = mount("policy=always", lower=lower)
+    path = write_pattern(huge.path / "file", 2 * WINDOW)
+    expected = path.read_bytes()
+    evict(path)
+    spoil(evidence.extents(path)[0].physical + WINDOW - PAGE)
+    with _mapped(path) as mapping, huge.paused():
+        # Stock readahead would take in the bad page too.
+        mapping.madvise(mmap.MADV_RANDOM)
+        with _counting(huge) as counts:
+            assert mapping[:PAGE] == expected[:PAGE]
+            assert mapping[WINDOW:] == expected[WINDOW:]
+    assert (counts["fallback_io"], counts["faults_2m"]) == (1, 1)
 
 
 def test_never_reads_what_xfs_reads(mount, control):

@@ -107,6 +107,18 @@ def test_setuid_follows_writes_and_the_lower_path(mounted):
     assert _as_nobody(program, "-u") == "1"
 
 
+def test_ftruncate_clears_a_setuid_bit_that_was_set_below(file):
+    upper, lower = file
+    with upper.open("r+b") as opened:
+        lower.chmod(0o4777)
+        os.seteuid(NOBODY)
+        try:
+            opened.truncate(1)
+        finally:
+            os.seteuid(0)
+    assert stat.S_IMODE(lower.stat().st_mode) == 0o777
+
+
 def test_attributes_are_never_stale(file):
     upper, lower = file
     upper.stat()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.module import module_counters, sysfs_directory
 from harness.probe import READ_WRITE, check_pattern, write_pattern
 from hmlab import MIB
 from hmlab.process import run
@@ -86,13 +87,12 @@ def test_rule_is_checked_and_kept(opened):
 
 
 def test_sysfs_shows_the_counters_while_mounted(huge, probe):
-    device = huge.path.stat().st_dev
-    directory = Path(f"/sys/fs/hugemapfs/{os.major(device)}:{os.minor(device)}")
+    directory = sysfs_directory(huge)
     with probe() as user:
         user.create(huge.path / "file", 8 * MIB)
         user.map(prot=READ_WRITE)
         user.fill()
-    shown = {path.name: int(path.read_text()) for path in directory.iterdir()}
+    shown = module_counters(huge)
     assert shown["faults_2m"] >= 4
     assert shown.items() <= huge.counters().items()
     huge.unmount()
