@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
+
 from harness import GUEST
 from harness.posix import EVERY_LAYER, RENAME_EXCHANGE, acting_as, opened, outcome, renameat2
 from hmlab.process import run, wait_for
@@ -70,7 +72,8 @@ def test_changes_on_the_lower_path_show(mounted):
     below.write_bytes(b"one")
     assert path.stat().st_size == 3
 
-    wait_for(lambda: below.touch() or below.stat().st_ctime_ns > path.stat().st_ctime_ns, "a tick")
+    seen = below.stat().st_ctime_ns
+    wait_for(lambda: below.touch() or below.stat().st_ctime_ns > seen, "the clock to tick")
     below.write_bytes(b"longer")
     with opened(path, os.O_RDONLY) as fd:
         assert os.fstat(fd).st_size == 6
@@ -100,6 +103,7 @@ def test_a_symlink_swapped_in_below_is_not_followed_by_the_daemon(mounted, contr
     assert os.listdir(control) == ["outside"]
 
 
+@pytest.mark.on("loop", "nvme-nomodule")
 def test_a_source_too_long_for_fsconfig_is_shown_whole(mount, lower):
     deep = lower / ("d" * 255) / "a b,c=d\\é"
     deep.mkdir(parents=True)
