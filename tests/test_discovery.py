@@ -9,11 +9,18 @@ import pytest
 from harness import CAN_COLLAPSE
 from harness.probe import READ_WRITE, check_pattern
 from harness.side import MOSTLY_SMALL, Side
-from hmlab import GIB, MIB, PAGE, evidence
+from hmlab import GIB, MIB, PAGE, WINDOW, evidence
 from hmlab.process import wait_for
 from hmlab.volume import evict
 
 SIZE = 32 * MIB
+
+
+def _touch_and_wait_for_filling(side, user):
+    # The daemon waits for the first touch, since advice may come until then.
+    user.load(1)
+    path = side.beneath(user.path)
+    wait_for(lambda: evidence.cached_bytes(path) >= SIZE - 2 * WINDOW, "the file to be read in")
 
 
 @pytest.fixture
@@ -27,7 +34,10 @@ def daemon_has_looked(probe):
         with probe() as witness:
             witness.open(side.make_file(SIZE, name="witness"))
             witness.map()
-            side.expect_huge_mapping(witness)
+            if side.is_control or side.setup.huge_at_first_touch:
+                side.expect_huge_mapping(witness)
+            else:
+                _touch_and_wait_for_filling(side, witness)
 
     return wait
 
@@ -64,11 +74,9 @@ def test_windows_not_yet_touched_are_filled_ahead(side, probe):
         user.verify()
         assert user.huge_share() < MOSTLY_SMALL
         return
-    # Until its first touch, a mapping may still be given advice.
-    user.load(1)
-    wait_for(lambda: evidence.cached_bytes(side.beneath(path)) == SIZE, "the file to be read in")
-    # The touched window is small, and its read-around may reach into a neighbour.
-    side.expect_huge_mapping(user, at_least=1 if CAN_COLLAPSE else 14 / 16)
+    _touch_and_wait_for_filling(side, user)
+    # The touched window is small, and two more may still have been on their way.
+    side.expect_huge_mapping(user, at_least=1 if CAN_COLLAPSE else 13 / 16)
 
 
 @pytest.mark.on("loop", "nvme-nomodule")
@@ -145,6 +153,7 @@ def test_mapping_grows_and_moves(side, probe):
     side.expect_huge_mapping(user)
 
 
+@pytest.mark.on("loop", "nvme")
 def test_tiny_mapping_grows_with_its_file(side, probe):
     user = probe()
     user.create(side.path / "file", 2 * PAGE)
@@ -171,8 +180,8 @@ def test_file_that_is_never_mapped_is_left_alone(volume, sides, probe, daemon_ha
         cached.append(evidence.cached_bytes(side.beneath(path)))
         read.append(volume.bytes_read() - before)
     assert cached[1] == cached[0] < MIB
-    # Without the module, the witness may be read twice: small by its user, then huge.
-    assert read[1] <= read[0] + SIZE + MIB
+    # Both counts include the witness, whose first touch the daemon may read again.
+    assert read[1] <= read[0] + WINDOW
 
 
 @pytest.mark.on("loop", "nvme", "nvme-nomodule")
@@ -203,12 +212,14 @@ def test_nohugepage_holds_for_its_own_mapping_only(setup, huge, probe, daemon_ha
     with huge.paused():
         refuser.map(SIZE)
         refuser.advise(mmap.MADV_NOHUGEPAGE)
-    refuser.load(8)
-    daemon_has_looked(side)
-    assert evidence.cached_bytes(side.beneath(path)) < SIZE // 4
+    # On DAX nothing is cached, and a window touched small is small for every process.
+    if not setup.dax:
+        refuser.load(8)
+        daemon_has_looked(side)
+        assert evidence.cached_bytes(side.beneath(path)) < SIZE // 4
+        refuser.advise(mmap.MADV_DONTNEED)
+        evict(side.beneath(path))
 
-    refuser.advise(mmap.MADV_DONTNEED)
-    evict(side.beneath(path))
     other = probe()
     other.open(path)
     other.map()

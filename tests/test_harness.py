@@ -42,6 +42,8 @@ def test_evidence_agrees_on_the_page_size(setup, control, probe, advice):
     assert reader.huge_share() == evidence.huge_share(reader.pid, path) == share
     assert evidence.file_pmd_mapped(reader.pid, path) == (0 if setup.dax else share * SIZE)
     assert faults >= SIZE // WINDOW
+    assert evidence.is_dax(path) == setup.dax
+    assert evidence.cached_bytes(path) == (0 if setup.dax else SIZE)
 
 
 @pytest.mark.on("loop", "nvme")

@@ -13,7 +13,6 @@ import pytest
 from harness import BUILD
 from hmlab import MIB, evidence
 from hmlab.lmdb import Lmdb
-from hmlab.volume import evict
 
 SIZE = 32 * MIB
 NEARLY_ALL = 0.95
@@ -68,7 +67,7 @@ def test_lmdb_finds_every_value(side, writemap):
     with Lmdb(BUILD) as writer:
         writer.open(path, 2 * SIZE, writemap=writemap)
         writer.append(300_000)
-    evict(side.beneath(path))
+    side.put_away(path)
 
     with Lmdb(BUILD) as user:
         user.open(path, 2 * SIZE, writemap=writemap)
@@ -97,6 +96,8 @@ def test_sqlite_reads_and_updates_through_its_mapping(side):
             WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < {rows})
             INSERT INTO t SELECT id, 0, printf('%4000d', id) FROM n;
         """)
+    if side.setup.dax:
+        side.put_away(path)
 
     with _connect(path) as database:
 
@@ -117,7 +118,7 @@ def test_numpy_load_maps_the_array(side, mode):
     path = side.path / "array.npy"
     saved = np.arange(SIZE // 8)
     np.save(path, saved)
-    evict(side.beneath(path))
+    side.put_away(path)
 
     array = np.load(path, mmap_mode=mode)
     try:

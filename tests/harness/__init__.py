@@ -5,6 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
+pytest.register_assert_rewrite("harness.probe", "harness.side")
+
 BUILD = Path(os.environ.get("HUGEMAPFS_BUILD", Path(__file__).parents[2] / "build")).resolve()
 
 # The guest's kernel series, or None when running natively.

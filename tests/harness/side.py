@@ -44,6 +44,19 @@ class Side:
             run("sh", "-c", 'cat "$0" >/dev/null', path)
         return path
 
+    def put_away(self, path):
+        """Leave a program's file uncached, and able to be mapped huge.
+
+        On DAX that takes aligned extents, which only a file that is sized first gets.
+        """
+        if self.setup.dax:
+            contents = path.read_bytes()
+            path.unlink()
+            with path.open("wb") as file:
+                file.truncate(len(contents))
+                file.write(contents)
+        evict(self.beneath(path))
+
     def expect_huge(self, work, share, *, at_least=1.0, small_on_xfs=True):
         """Call work(), which checks its own results, and then judge share().
 
@@ -59,7 +72,8 @@ class Side:
             deadline = time.monotonic() + PATIENCE
             while share() < at_least and time.monotonic() < deadline:
                 work()
-        assert share() >= at_least
+        reached = share()
+        assert reached >= at_least
         work()
 
     def expect_huge_mapping(self, probe, **expectations):

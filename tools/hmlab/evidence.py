@@ -3,20 +3,21 @@
 
 import ctypes
 import fcntl
-import os
 import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 from hmlab import KIB, PAGE, WINDOW
-from hmlab.process import run
+from hmlab.process import libc, run
 from hmlab.volume import SECTOR
 
 PAGEMAP_SCAN = 0xC0606610
 PAGE_IS_PRESENT = 1 << 3
 PAGE_IS_HUGE = 1 << 6
 SYS_CACHESTAT = 451
+AT_EMPTY_PATH = 0x1000
+STATX_ATTR_DAX = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,22 @@ def page_table_bytes(pid: int) -> int:
     return _kib_field(Path(f"/proc/{pid}/status").read_text(), "VmPTE")
 
 
+def is_dax(path: Path) -> bool:
+    statx = (ctypes.c_uint64 * 32)()
+    with path.open("rb") as file:
+        libc("statx", file.fileno(), b"", AT_EMPTY_PATH, 0, statx)
+    return bool(statx[1] & STATX_ATTR_DAX)
+
+
 def cached_bytes(path: Path) -> int:
     """Bytes of a file in the page cache. Name it on XFS, which holds the only cache."""
+    # On 6.12, cachestat takes DAX entries for evicted pages and crashes the kernel.
+    if is_dax(path):
+        return 0
     whole_file = (ctypes.c_uint64 * 2)()
     counts = (ctypes.c_uint64 * 5)()
-    libc = ctypes.CDLL(None, use_errno=True)
     with path.open("rb") as file:
-        if libc.syscall(SYS_CACHESTAT, file.fileno(), whole_file, counts, 0):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+        libc("syscall", SYS_CACHESTAT, file.fileno(), whole_file, counts, 0)
     return int(counts[0]) * PAGE
 
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Running commands and waiting for conditions."""
+"""Running commands, calling libc and waiting for conditions."""
 
+import ctypes
+import os
 import shlex
 import subprocess
 import time
@@ -36,6 +38,13 @@ def run(
             f"{shlex.join(argv)} exited with {result.returncode}\n{result.stdout}{result.stderr}"
         )
     return result
+
+
+def libc(function: str, *arguments: object) -> None:
+    """Make a call that Python lacks, and that returns 0 or sets errno."""
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        error = ctypes.get_errno()
+        raise OSError(error, f"{function}: {os.strerror(error)}")
 
 
 def wait_for(condition: Callable[[], object], what: str, timeout: float = PATIENCE) -> float:

@@ -1,22 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """A private mount namespace, so that no mount outlives the process that made it."""
 
-import ctypes
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hmlab.process import LabError, run
+from hmlab.process import LabError, libc, run
 
 CLONE_NEWNS = 0x20000
 PR_SET_CHILD_SUBREAPER = 36
-
-
-def _libc(function: str, *arguments: int) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
-        raise LabError(f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
 @contextmanager
@@ -27,8 +21,8 @@ def sandbox() -> Iterator[Path]:
     """
     if os.geteuid():
         raise LabError("making volumes and mounts needs root")
-    _libc("unshare", CLONE_NEWNS)
-    _libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    libc("unshare", CLONE_NEWNS)
+    libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     run("mount", "--make-rprivate", "/")
     scratch = Path(tempfile.mkdtemp(prefix="hugemapfs-"))
     try:
