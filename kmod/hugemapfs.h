@@ -65,6 +65,8 @@ struct hugemapfs_inode {
 	struct inode *lower;
 	struct dentry *lower_dentry;
 	const struct vm_operations_struct *lower_vm_ops;
+	/* In progress through this mount.  See hugemapfs_insert(). */
+	atomic_t direct_writes;
 	struct inode vfs_inode;
 };
 

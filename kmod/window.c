@@ -12,6 +12,7 @@
  *       i_rwsem (XFS's IOLOCK), only ever tried: write() faults with it held
  *         folio lock
  */
+#include <linux/delay.h>
 #include <linux/fadvise.h>
 #include <linux/highmem.h>
 #include <linux/sched/signal.h>
@@ -19,14 +20,19 @@
 #include "hugemapfs.h"
 #include "trace.h"
 
-/* How often a fault clears its window before it yields to the other users. */
-#define HUGEMAPFS_FILL_ATTEMPTS 4
+/* How often a fault tries to copy a window, and to make it huge at all. */
+#define HUGEMAPFS_COPY_ATTEMPTS 2
+#define HUGEMAPFS_FILL_ATTEMPTS 5
+/* Well under the time that reading a window takes. */
+#define HUGEMAPFS_RETRY_DELAY_US 50
 
 struct hugemapfs_window {
 	struct hugemapfs_control *control;
 	struct file *file;
 	struct address_space *mapping;
 	pgoff_t index;
+	/* Evict a whole cached window even if it could not be copied. */
+	bool may_reread;
 };
 
 /* What a window held a moment ago. */
@@ -161,19 +167,41 @@ static struct folio *hugemapfs_alloc_huge(const struct hugemapfs_window *w)
 				     HPAGE_PMD_ORDER);
 }
 
+static bool hugemapfs_direct_write_runs(const struct hugemapfs_window *w)
+{
+	return atomic_read_acquire(
+		&HUGEMAPFS_I(file_user_inode(w->file))->direct_writes);
+}
+
 /*
  * Adds @huge to the cache, locked.  The caller holds the invalidate_lock.  The
  * charge may reclaim from the caller's cgroup, but never calls the OOM killer.
+ *
+ * A direct write clears its range from the cache before and after.  A huge folio
+ * that came in between would hold the old data, and a store anywhere in it would
+ * both defeat the second pass and write that data back.  So either the write's
+ * first pass finds @huge, or @huge is taken out again unread.
  */
 static int hugemapfs_insert(const struct hugemapfs_window *w,
 			    struct folio *huge)
 {
 	gfp_t gfp = mapping_gfp_constraint(w->mapping, GFP_KERNEL);
+	int err;
 
 	if (!hugemapfs_window_below_eof(w->mapping, w->index))
 		return -ENODATA;
-	return filemap_add_folio(w->mapping, huge, w->index,
-				 gfp | __GFP_NORETRY | __GFP_NOWARN);
+	err = filemap_add_folio(w->mapping, huge, w->index,
+				gfp | __GFP_NORETRY | __GFP_NOWARN);
+	if (err)
+		return err;
+
+	/* Pairs with the barrier in hugemapfs_begin_direct_write(). */
+	smp_mb();
+	if (!hugemapfs_direct_write_runs(w))
+		return 0;
+	generic_error_remove_folio(w->mapping, huge);
+	folio_unlock(huge);
+	return -EEXIST;
 }
 
 /* Does not wait.  A failure shows as a folio that is unlocked and not read. */
@@ -276,7 +304,7 @@ static int hugemapfs_replace(const struct hugemapfs_window *w,
 			     struct folio *huge, enum hugemapfs_counter event)
 {
 	struct hugemapfs_survey survey;
-	bool copied;
+	bool copied = false;
 	int err = -EEXIST;
 
 	filemap_invalidate_lock(w->mapping);
@@ -287,8 +315,11 @@ static int hugemapfs_replace(const struct hugemapfs_window *w,
 	/* Other mappings refault onto the new folio.  Private copies stay. */
 	unmap_mapping_pages(w->mapping, w->index, HUGEMAPFS_WINDOW_PAGES,
 			    false);
-	copied = survey.uptodate_pages == HUGEMAPFS_WINDOW_PAGES &&
-		 hugemapfs_copy_and_lock(w, huge);
+	if (survey.uptodate_pages == HUGEMAPFS_WINDOW_PAGES) {
+		copied = hugemapfs_copy_and_lock(w, huge);
+		if (!copied && !w->may_reread)
+			goto unlock;
+	}
 	invalidate_mapping_pages(w->mapping, w->index, hugemapfs_last_page(w));
 	err = hugemapfs_insert(w, huge);
 	if (copied)
@@ -340,7 +371,7 @@ static int hugemapfs_settle(const struct hugemapfs_window *w,
 	return hugemapfs_walk(w, hugemapfs_wait_folio, NULL);
 }
 
-/* One try at a window.  -EEXIST means that small folios are in the way. */
+/* One try at a window.  -EEXIST means that another may succeed. */
 static int hugemapfs_try_fill(const struct hugemapfs_window *w,
 			      const struct hugemapfs_survey *survey,
 			      enum hugemapfs_counter event)
@@ -350,6 +381,8 @@ static int hugemapfs_try_fill(const struct hugemapfs_window *w,
 
 	if (survey->held)
 		return -EBUSY;
+	if (hugemapfs_direct_write_runs(w))
+		return -EEXIST;
 	/* Before anything is written or evicted for its sake. */
 	huge = hugemapfs_alloc_huge(w);
 	if (!huge)
@@ -364,8 +397,27 @@ static int hugemapfs_try_fill(const struct hugemapfs_window *w,
 	return err;
 }
 
+/*
+ * An idle CPU's LRU batches keep their references to folios.  The one exported
+ * way to drain them is a POSIX_FADV_DONTNEED that fails, so it is aimed at a
+ * folio that we hold.
+ */
+static void hugemapfs_drain_lru(const struct hugemapfs_window *w)
+{
+	struct folio_batch batch;
+	pgoff_t next = w->index;
+
+	folio_batch_init(&batch);
+	if (!filemap_get_folios(w->mapping, &next, hugemapfs_last_page(w),
+				&batch))
+		return;
+	vfs_fadvise(w->file, folio_pos(batch.folios[0]),
+		    folio_size(batch.folios[0]), POSIX_FADV_DONTNEED);
+	folio_batch_release(&batch);
+}
+
 /* Gets a huge folio into the window, and starts to read it if need be. */
-static int hugemapfs_start_fill(const struct hugemapfs_window *w)
+static int hugemapfs_start_fill(struct hugemapfs_window *w)
 {
 	for (int attempt = 0;; attempt++) {
 		struct hugemapfs_survey survey = hugemapfs_survey(w);
@@ -378,14 +430,11 @@ static int hugemapfs_start_fill(const struct hugemapfs_window *w)
 		if (fatal_signal_pending(current))
 			return -EINTR;
 
-		/*
-		 * Another CPU's LRU batch holds a folio for as long as that CPU
-		 * is idle, and this is the one exported way to drain it.
-		 */
-		if (attempt && survey.occupied && !survey.held)
-			vfs_fadvise(w->file, hugemapfs_first_byte(w),
-				    HPAGE_PMD_SIZE, POSIX_FADV_DONTNEED);
-
+		if (attempt && !survey.held) {
+			hugemapfs_drain_lru(w);
+			fsleep(HUGEMAPFS_RETRY_DELAY_US);
+		}
+		w->may_reread = attempt >= HUGEMAPFS_COPY_ATTEMPTS;
 		err = hugemapfs_try_fill(w, &survey,
 					 HUGEMAPFS_COUNTER_windows_read);
 		if (err != -EEXIST)
@@ -451,7 +500,7 @@ put:
 int hugemapfs_window_fill(struct hugemapfs_control *control, struct file *file,
 			  pgoff_t index, unsigned int ahead)
 {
-	const struct hugemapfs_window window = {
+	struct hugemapfs_window window = {
 		.control = control,
 		.file = file,
 		.mapping = file->f_mapping,

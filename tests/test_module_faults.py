@@ -9,9 +9,11 @@ import mmap
 import multiprocessing
 import os
 import random
+import threading
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,7 @@ from harness.module import module_counters
 from harness.probe import READ_WRITE, check_pattern, write_pattern
 from harness.properties import seeded
 from hmlab import MIB, PAGE, WINDOW, evidence
-from hmlab.process import run
+from hmlab.process import run, wait_for
 from hmlab.volume import SECTOR, evict, xfs_volume
 
 pytestmark = pytest.mark.on("nvme")
@@ -31,6 +33,7 @@ WINDOWS = 16
 SIZE = WINDOWS * WINDOW
 LIBC = ctypes.CDLL(None)
 PUNCH_HOLE = 0x03
+MAPPER_NAME = "hugemapfs-test"
 
 
 @contextmanager
@@ -108,11 +111,12 @@ def test_other_faults_read_only_their_window(huge, cold, advice, windows):
         assert cached == _huge_bytes(mapping) == len(windows) * WINDOW
 
 
-def test_small_folios_are_copied_and_not_reread(huge, small, volume, scan):
+def test_small_folios_are_copied_and_not_reread(huge, small, volume, scan, record_property):
     before = volume.bytes_read()
     with _counting(huge) as counts:
         scan(small)
-    # A window is read if another CPU's LRU batch still holds one of its folios.
+    record_property("windows copied of 16", counts["windows_copied"])
+    # A window is read if one of its folios stays referenced through both attempts.
     assert counts["windows_copied"] >= WINDOWS * 3 // 4
     assert volume.bytes_read() - before <= SIZE // 4 + MIB
     evict(small)
@@ -171,7 +175,7 @@ def test_each_fallback_has_its_reason(huge):
 @pytest.fixture
 def mapper_device(control, cleanup):
     """A device-mapper device, and a function that makes one page of it unreadable."""
-    name, sectors = "hugemapfs-test", 512 * MIB // SECTOR
+    name, sectors = MAPPER_NAME, 512 * MIB // SECTOR
     image = control / "image"
     with image.open("wb") as file:
         file.truncate(sectors * SECTOR)
@@ -195,10 +199,39 @@ def mapper_device(control, cleanup):
     return Path("/dev/mapper") / name, spoil
 
 
-def test_bad_sector_spares_the_rest_of_its_window(mapper_device, control, mount, cleanup):
-    device, spoil = mapper_device
-    lower = cleanup.enter_context(xfs_volume(device, control / "volume")).path
-    huge = mount("policy=always", lower=lower)
+@pytest.fixture
+def on_mapper(mapper_device, control, mount, cleanup):
+    volume = cleanup.enter_context(xfs_volume(mapper_device[0], control / "volume"))
+    return mount("policy=always", lower=volume.path)
+
+
+def test_store_does_not_undo_a_direct_write_to_its_window(on_mapper):
+    path = on_mapper.path / "file"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_DIRECT)
+    # Unwritten blocks can be read while the device is suspended.
+    os.posix_fallocate(descriptor, 0, WINDOW)
+    os.fsync(descriptor)
+    aligned = mmap.mmap(-1, PAGE)
+    aligned[:6] = b"direct"
+    writer = threading.Thread(target=os.pwrite, args=(descriptor, aligned, 0))
+    with _mapped(path) as mapping, on_mapper.paused():
+        mapping.madvise(mmap.MADV_RANDOM)
+        run("dmsetup", "suspend", "--nolockfs", MAPPER_NAME)
+        try:
+            writer.start()
+            stack = Path(f"/proc/self/task/{writer.native_id}/stack")
+            wait_for(lambda: "iomap_dio_rw" in stack.read_text(), "the write to be submitted")
+            mapping[MIB : MIB + 6] = b"mapped"
+        finally:
+            run("dmsetup", "resume", "--noudevsync", MAPPER_NAME)
+            writer.join()
+            os.close(descriptor)
+    data = path.read_bytes()
+    assert (data[:6], data[MIB : MIB + 6]) == (b"direct", b"mapped")
+
+
+def test_bad_sector_spares_the_rest_of_its_window(mapper_device, on_mapper):
+    huge, (_, spoil) = on_mapper, mapper_device
     path = write_pattern(huge.path / "file", 2 * WINDOW)
     expected = path.read_bytes()
     evict(path)
@@ -302,37 +335,44 @@ RACE_SIZE = 2 * WINDOW
 RACE_ROUNDS = 120
 
 
-def _race(path, lane):
+def _race(plain, direct, beneath, lane):
     """Change this lane's pages in one way, and read them back. Return what they should hold."""
     action, rng, expected = RACERS[lane], random.Random(lane), {}
     offsets = range(lane * PAGE, RACE_SIZE, 64 * len(RACERS) * PAGE)
-    plain = os.open(path, os.O_RDWR)
-    direct = os.open(path, os.O_RDWR | os.O_DIRECT)
     aligned = mmap.mmap(-1, PAGE)
     for number in range(1, RACE_ROUNDS):
         offset = rng.choice(offsets)
         aligned[:] = expected[offset] = bytes([number]) * PAGE
         with mmap.mmap(plain, RACE_SIZE) as mapping:
+            mapping.madvise(mmap.MADV_RANDOM)
             if action == "store":
                 mapping[offset : offset + PAGE] = aligned
             else:
                 os.pwrite(direct if action == "direct" else plain, aligned, offset)
             if action == "punch" and number % 2:
-                _punch(plain, offset, PAGE)
+                _punch(beneath, offset, PAGE)
                 expected[offset] = bytes(PAGE)
             offset = rng.choice(list(expected))
-            assert mapping[offset : offset + PAGE] == expected[offset]
+            assert mapping[offset : offset + PAGE] == expected[offset], action
         # Back to small folios, for the next fault to replace.
         os.posix_fadvise(plain, 0, 0, os.POSIX_FADV_DONTNEED)
         os.pread(plain, WINDOW, rng.randrange(2) * WINDOW)
     return expected
 
 
-def test_racing_writers_lose_nothing(huge, record_property):
+def test_racing_writers_lose_nothing(huge, cleanup, record_property):
     path = write_pattern(huge.path / "file", RACE_SIZE, piece=PAGE)
+    beneath = huge.lower / path.name
     model = bytearray(path.read_bytes())
-    with ProcessPoolExecutor(len(RACERS), multiprocessing.get_context("fork")) as pool:
-        for expected in pool.map(_race, [path] * len(RACERS), range(len(RACERS))):
+    plain = os.open(path, os.O_RDWR)
+    descriptors = plain, os.open(path, os.O_RDWR | os.O_DIRECT), os.open(beneath, os.O_RDWR)
+    for descriptor in descriptors:
+        cleanup.callback(os.close, descriptor)
+    # XFS's own large folios can lose a direct write, so its readahead must make none.
+    os.posix_fadvise(plain, 0, 0, os.POSIX_FADV_RANDOM)
+    fork = multiprocessing.get_context("fork")
+    with huge.paused(), ProcessPoolExecutor(len(RACERS), fork) as pool:
+        for expected in pool.map(partial(_race, *descriptors), range(len(RACERS))):
             for offset, page in expected.items():
                 model[offset : offset + PAGE] = page
     evict(path)
