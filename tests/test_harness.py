@@ -8,6 +8,7 @@ import pytest
 
 from harness.probe import READ_WRITE, check_pattern, write_pattern
 from hmlab import MIB, PAGE, WINDOW, evidence
+from hmlab.process import run
 from hmlab.volume import evict
 
 SIZE = 16 * MIB
@@ -82,3 +83,27 @@ def test_sparse_stores_reach_the_device(volume, control, probe):
     written = volume.bytes_written()
     writer.store(WINDOW, sync=True)
     assert volume.bytes_written() - written >= SIZE // WINDOW * PAGE
+
+
+@pytest.mark.parametrize(
+    ("fault", "evidence_in_log"),
+    [
+        ("char *p = malloc(1); p[argc] = 0;", "heap-buffer-overflow"),
+        ("for (int i = 0; i < 9; i++) argv[0] = malloc(1);", "memory leaks"),
+        ("argc += INT_MAX;", "overflow"),
+    ],
+    ids=["address", "leak", "undefined"],
+)
+def test_sanitizer_reports_reach_the_logs(tmp_path, sanitizer_logs, fault, evidence_in_log):
+    source, program = tmp_path / "faulty.c", tmp_path / "faulty"
+    source.write_text(f"""
+        #include <limits.h>
+        #include <stdlib.h>
+        int main(int argc, char **argv) {{ {fault} return !argc; }}
+    """)
+    run("cc", "-fsanitize=address,undefined", "-fno-sanitize=object-size", "-o", program, source)
+    assert run(program, check=False).returncode != 0
+    (log,) = sanitizer_logs.iterdir()
+    report = log.read_text()
+    log.unlink()
+    assert evidence_in_log in report
