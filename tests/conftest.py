@@ -18,6 +18,8 @@ from hmlab.mount import Mount
 from hmlab.process import run
 from hmlab.sandbox import build_installed, sandbox
 
+KHUGEPAGED_SLEEP_MS = Path("/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs")
+
 
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
@@ -56,6 +58,8 @@ def scratch():
     """A directory in the suite's own mount namespace, where the build is installed."""
     with sandbox() as path:
         if GUEST:
+            # 7.3's khugepaged collapses file mappings, and would do so in controls too.
+            KHUGEPAGED_SLEEP_MS.write_text(str(24 * 3600 * 1000))
             run("modprobe", "hugemapfs")
             yield path
             # Fails if any test leaked a reference to the module.
