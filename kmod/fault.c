@@ -145,9 +145,13 @@ static enum hugemapfs_counter hugemapfs_outcome_of(int err)
 }
 
 /*
- * Makes the fault's window huge, or says in @outcome why not.  The first time
- * round it does so without the mm's lock, as filemap_fault() would, and returns
- * VM_FAULT_RETRY: the VMA may be gone by then.
+ * Makes the fault's window huge, or says in @outcome why not.  A user's fault
+ * does so without the mm's lock the first time round, and gets VM_FAULT_RETRY:
+ * the VMA may be gone by then.
+ *
+ * Its next attempt is marked as tried, but MAP_POPULATE and mlock() start afresh
+ * after each retry, and would never get past a fill that keeps failing.  So any
+ * other fault is finished in one go, by XFS too.
  */
 static vm_fault_t hugemapfs_prepare(struct vm_fault *vmf, struct file *lower,
 				    enum hugemapfs_counter *outcome)
@@ -168,8 +172,12 @@ static vm_fault_t hugemapfs_prepare(struct vm_fault *vmf, struct file *lower,
 	if (fault_flag_allow_retry_first(vmf->flags)) {
 		if (vmf->flags & FAULT_FLAG_RETRY_NOWAIT)
 			return ready ? 0 : VM_FAULT_RETRY;
-		release_fault_lock(vmf);
-		ret |= VM_FAULT_RETRY;
+		if (vmf->flags & FAULT_FLAG_USER) {
+			release_fault_lock(vmf);
+			ret |= VM_FAULT_RETRY;
+		} else {
+			vmf->flags |= FAULT_FLAG_TRIED;
+		}
 	}
 	*outcome = hugemapfs_outcome_of(
 		hugemapfs_window_fill(control, lower, index, ahead));

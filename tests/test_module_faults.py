@@ -146,6 +146,16 @@ def test_locked_memory_is_left_in_place(huge, small):
         assert (counts["fallback_busy"], huge_bytes) == (1, WINDOW)
 
 
+def test_populate_gets_past_a_window_that_stays_small(huge, small, probe):
+    with _mapped(huge.lower / small.name, PAGE) as locked, probe() as user:
+        assert LIBC.mlock(ctypes.c_void_p(_address(locked)), PAGE) == 0
+        user.open(small)
+        with huge.paused():
+            user.map(SIZE, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            assert user.huge_share() == (WINDOWS - 1) / WINDOWS
+            user.verify()
+
+
 @pytest.mark.on("nvme", "dax")
 def test_each_fallback_has_its_reason(huge):
     path, beneath = huge.path / "file", huge.lower / "file"
