@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.probe import READ_WRITE, SEED, write_pattern
-from hmlab import KIB, MIB, PAGE, evidence
+from hmlab import KIB, MIB, PAGE, WINDOW, evidence
 from hmlab.process import run
 from hmlab.volume import evict
 
@@ -87,7 +87,8 @@ def test_linker_output_runs_at_once(side, probe, wait):
             assert run(output, "linked").stdout == "linked\n"
         assert output.read_bytes() == expected
         if not side.is_control:
-            assert len(evidence.extents(side.beneath(output))) <= 4
+            # Promoting a dirty window writes it back early, which can start an extent.
+            assert len(evidence.extents(side.beneath(output))) <= size // WINDOW
 
 
 THREADS = 16
