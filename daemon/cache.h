@@ -13,4 +13,9 @@ struct hmd_cachestat hmd_cache_stat(int fd, uint64_t first, uint64_t count);
 /* Whether the window's first page is cached or being read. Quick. */
 bool hmd_cache_begun(int fd, uint64_t window);
 
+struct hmd_cachestat hmd_cache_stat_file(int fd);
+
+/* The first window from @first with anything cached, or else @end. */
+uint64_t hmd_cache_next(int fd, uint64_t first, uint64_t end);
+
 #endif

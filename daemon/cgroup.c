@@ -65,14 +65,6 @@ static const struct hierarchy *memory_hierarchy(void)
 	return g_once(&once, find_hierarchy, NULL);
 }
 
-static char *read_file(const char *dir, const char *name)
-{
-	g_autofree char *path = g_build_filename(dir, name, NULL);
-	char *text;
-
-	return g_file_get_contents(path, &text, NULL, NULL) ? text : NULL;
-}
-
 static bool lists(const char *controllers, const char *wanted)
 {
 	g_auto(GStrv) names = g_strsplit(controllers, ",", -1);
@@ -85,7 +77,7 @@ char *hmd_cgroup_of(pid_t pid)
 {
 	const struct hierarchy *hierarchy = memory_hierarchy();
 	g_autofree char *dir = g_strdup_printf("/proc/%d", pid);
-	g_autofree char *text = read_file(dir, "cgroup");
+	g_autofree char *text = hmd_read_text(dir, "cgroup");
 	g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
 
 	for (char **line = lines; hierarchy->mountpoint && *line; line++) {
@@ -107,7 +99,7 @@ char *hmd_cgroup_of(pid_t pid)
 
 static uint64_t read_bytes(const char *dir, const char *name)
 {
-	g_autofree char *text = read_file(dir, name);
+	g_autofree char *text = hmd_read_text(dir, name);
 
 	return text && g_ascii_isdigit(*text) ?
 		       g_ascii_strtoull(text, NULL, 10) :
@@ -129,7 +121,7 @@ static uint64_t room_in(const struct hierarchy *hierarchy, const char *dir)
 		return limit;
 
 	usage = read_bytes(dir, hierarchy->usage);
-	stat = read_file(dir, "memory.stat");
+	stat = hmd_read_text(dir, "memory.stat");
 	for (const char *const *key = hierarchy->cache; *key; key++)
 		limit += hmd_keyed_number(stat, *key, 0);
 	return limit > usage ? limit - usage : 0;
@@ -138,7 +130,7 @@ static uint64_t room_in(const struct hierarchy *hierarchy, const char *dir)
 uint64_t hmd_cgroup_cache_room(const char *cgroup)
 {
 	const struct hierarchy *hierarchy = memory_hierarchy();
-	g_autofree char *meminfo = read_file("/proc", "meminfo");
+	g_autofree char *meminfo = hmd_read_text("/proc", "meminfo");
 	uint64_t room = hmd_keyed_number(meminfo, "MemAvailable:", 0) * 1024;
 	g_autofree char *dir = g_strdup(cgroup);
 

@@ -2,11 +2,15 @@
 #include "daemon/control.h"
 
 #include <glib.h>
+#include <sys/stat.h>
 
+#include "daemon/batch.h"
 #include "daemon/client.h"
 #include "daemon/counters.h"
 #include "daemon/daemon.h"
+#include "daemon/log.h"
 #include "daemon/module.h"
+#include "daemon/tracker.h"
 #include "daemon/util.h"
 
 _Atomic uint64_t hmd_counters[HMD_NR_COUNTERS];
@@ -36,12 +40,17 @@ static void add_counter(struct hmd_status *status, const char *name,
 static int report_status(const struct hmd_daemon *daemon,
 			 struct hmd_status *status)
 {
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
 	struct hugemapfs_counters counters;
 
 	status->pid = getpid();
 	status->pid_namespace = hmd_pid_namespace();
 	status->lower_attrs = daemon->lower.mount_attrs;
-	status->policy = daemon->options.policy;
+	status->policy = settings->options.policy;
+	status->budget = settings->options.budget;
+	status->dirty_high = settings->options.dirty_high;
+	status->dirty_low = settings->options.dirty_low;
+	status->nr_rules = settings->rules->len;
 	status->workers = daemon->options.workers;
 	status->module = daemon->module_fd >= 0;
 	status->dax = daemon->lower.dax;
@@ -58,12 +67,91 @@ static int report_status(const struct hmd_daemon *daemon,
 	return 0;
 }
 
+static int apply_change(const struct hmd_change *change)
+{
+	g_autoptr(GPtrArray) words = g_ptr_array_new();
+	const char *end = change->text + sizeof(change->text);
+	const char *rule = change->text;
+	const char *word = rule;
+
+	if (end[-1])
+		return -EINVAL;
+	if (change->remove)
+		return hmd_settings_remove_rule(rule);
+	for (uint32_t i = 0; i < change->nr_words; i++) {
+		word += strlen(word) + 1;
+		if (word >= end)
+			return -EINVAL;
+		g_ptr_array_add(words, (char *)word);
+	}
+	g_ptr_array_add(words, NULL);
+	return hmd_settings_change(*rule ? rule : NULL, (char **)words->pdata);
+}
+
+static int change_settings(const struct hmd_daemon *daemon,
+			   struct hmd_change *change)
+{
+	g_autoptr(GString) message = g_string_new(NULL);
+
+	hmd_log_capture(message);
+	change->error = apply_change(change);
+	hmd_log_capture(NULL);
+	g_strlcpy(change->text, message->str, sizeof(change->text));
+	if (change->error)
+		return 0;
+
+	hmd_tracker_settings_changed(daemon->tracker);
+	return daemon->module_fd < 0 ?
+		       0 :
+		       hmd_module_apply_settings(daemon->module_fd);
+}
+
+/* /proc gives a process that its user may not inspect to root. */
+static bool may_inspect(const struct hmfs_caller *caller, pid_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/pagemap", pid);
+	struct stat st;
+
+	return !caller->uid || (!stat(path, &st) && st.st_uid == caller->uid);
+}
+
+static int report_file(const struct hmd_daemon *daemon,
+		       const struct hmfs_file *lower,
+		       struct hmd_file_status *status)
+{
+	g_autoptr(hmd_file_ref) file =
+		hmd_files_get(daemon->files, lower->ino, lower->fd);
+
+	if (!file)
+		return -ESTALE;
+	status->promotions = file->promotions;
+	status->demotions = file->demotions;
+	status->brought_in = file->brought_in;
+	status->stores = file->stores;
+	status->read_densely = file->read_densely;
+	return 0;
+}
+
 int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		void *arg, const struct hmfs_caller *caller)
 {
+	const struct hmd_daemon *daemon = ctx;
+
 	switch (cmd) {
 	case HMD_IOC_STATUS:
-		return report_status(ctx, arg);
+		return report_status(daemon, arg);
+	case HMD_IOC_CHANGE:
+		return caller->uid ? -EPERM : change_settings(daemon, arg);
+	case HMD_IOC_WARM:
+		return hmd_batch_warm(daemon, file, caller, arg);
+	case HMD_IOC_EVICT:
+		return hmd_batch_evict(daemon, file, arg);
+	case HMD_IOC_EXPLAIN:
+		if (!may_inspect(caller, ((struct hmd_explanation *)arg)->pid))
+			return -EPERM;
+		return hmd_tracker_explain(daemon->tracker, file->ino, arg);
+	case HMD_IOC_FILE_STATUS:
+		return report_file(daemon, file, arg);
 	default:
 		return -ENOTTY;
 	}

@@ -12,6 +12,7 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 
+#include "daemon/estimator.h"
 #include "fs/hmfs.h"
 
 #define HMD_STATUS_MAX_COUNTERS 128
@@ -31,12 +32,64 @@ struct hmd_status {
 	uint8_t module;
 	uint8_t dax;
 	uint16_t nr_counters;
-	uint32_t unused;
+	uint32_t nr_rules;
+	uint64_t budget;
+	uint64_t dirty_high;
+	uint64_t dirty_low;
 	struct hmd_named_counter counters[HMD_STATUS_MAX_COUNTERS];
 };
 
+/* For root only. */
+struct hmd_change {
+	/* Remove the rule, instead of setting keys. */
+	uint32_t remove;
+	uint32_t nr_words;
+	/* Out: 0, or a negative errno with @text saying why. */
+	int32_t error;
+	/* The rule's name or "", then the KEY=VALUE words, each with its NUL. */
+	char text[12288];
+};
+
+#define HMD_MAX_BATCH 64
+
+/* Up to HMD_MAX_BATCH windows of the file. Returns when they are dealt with. */
+struct hmd_batch {
+	uint64_t first;
+	uint32_t count;
+	/* Out: how many came out as asked, and if not all, a reason why not. */
+	uint32_t done;
+	int32_t error;
+};
+
+/* Would this window be promoted? For root, or the owner of the process. */
+struct hmd_explanation {
+	/* The process, and the start of its mapping of this file. */
+	int32_t pid;
+	uint64_t start;
+	uint64_t window;
+
+	struct hmd_facts facts;
+	struct hmd_window_facts window_facts;
+	struct hmd_verdict verdict;
+};
+
+/* What the daemon has done to the file, in windows, and has learnt of it. */
+struct hmd_file_status {
+	uint64_t promotions;
+	uint64_t demotions;
+	uint64_t brought_in;
+	uint32_t stores; /* enum hmd_stores */
+	uint32_t read_densely;
+};
+
 #define HMD_IOC_STATUS _IOR(HMFS_CONTROL_TYPE, 1, struct hmd_status)
+#define HMD_IOC_CHANGE _IOWR(HMFS_CONTROL_TYPE, 2, struct hmd_change)
+#define HMD_IOC_WARM _IOWR(HMFS_CONTROL_TYPE, 3, struct hmd_batch)
+#define HMD_IOC_EVICT _IOWR(HMFS_CONTROL_TYPE, 4, struct hmd_batch)
+#define HMD_IOC_EXPLAIN _IOWR(HMFS_CONTROL_TYPE, 5, struct hmd_explanation)
+#define HMD_IOC_FILE_STATUS _IOR(HMFS_CONTROL_TYPE, 6, struct hmd_file_status)
 
 _Static_assert(sizeof(struct hmd_status) <= _IOC_SIZEMASK, "fits an ioctl");
+_Static_assert(sizeof(struct hmd_change) <= _IOC_SIZEMASK, "fits an ioctl");
 
 #endif

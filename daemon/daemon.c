@@ -8,41 +8,17 @@
 #include <sys/sysmacros.h>
 
 #include "daemon/client.h"
-#include "daemon/control.h"
-#include "daemon/extents.h"
 #include "daemon/log.h"
 #include "daemon/module.h"
 #include "daemon/mount_table.h"
+#include "daemon/observer.h"
+#include "daemon/opens.h"
 #include "daemon/tracker.h"
 #include "daemon/util.h"
+#include "daemon/workers.h"
 
 /* The longest string that fsconfig() takes. */
 #define MAX_SOURCE_LENGTH 255
-
-static void on_opened(void *ctx, const struct hmfs_file *file, int flags,
-		      const struct hmfs_caller *caller)
-{
-	struct hmd_daemon *daemon = ctx;
-
-	hmd_tracker_opened(daemon->tracker, file, flags, caller->tid);
-}
-
-static void on_resized(void *ctx, const struct hmfs_file *file, off_t old_size,
-		       bool by_fallocate, const struct hmfs_caller *caller)
-{
-	struct hmd_daemon *daemon = ctx;
-
-	if (daemon->options.policy != HMD_POLICY_NEVER && !by_fallocate)
-		hmd_extents_resized(file, old_size);
-	hmd_tracker_resized(daemon->tracker, file, caller->tid);
-}
-
-static void on_closed(void *ctx, uint64_t ino, bool last)
-{
-	struct hmd_daemon *daemon = ctx;
-
-	hmd_tracker_closed(daemon->tracker, ino);
-}
 
 static int choose_module(struct hmd_daemon *daemon)
 {
@@ -75,8 +51,11 @@ int hmd_daemon_prepare(struct hmd_daemon *daemon)
 	daemon->lower.fd = -1;
 	daemon->module_fd = -1;
 
-	err = hmd_lower_open(daemon->source, &daemon->options, &daemon->lower) ?:
-		      choose_module(daemon);
+	err = hmd_settings_start(&daemon->options);
+	err = err   ?:
+		      hmd_lower_open(daemon->source, &daemon->options,
+				     &daemon->lower);
+	err = err ?: choose_module(daemon);
 	if (!err && daemon->module_fd >= 0 &&
 	    strlen(daemon->source) > MAX_SOURCE_LENGTH)
 		return hmd_fail(
@@ -95,13 +74,7 @@ static int start_fuse(struct hmd_daemon *daemon, unsigned int attrs)
 		/* Under the module, they belong on the mount that users see. */
 		.mount_attrs = under_module ? 0 : attrs,
 		.under_module = under_module,
-		.observer = {
-			.opened = on_opened,
-			.resized = on_resized,
-			.closed = on_closed,
-			.control = hmd_control,
-			.ctx = daemon,
-		},
+		.observer = hmd_observer(daemon),
 	};
 	int mount_fd;
 	int err = hmfs_start(&config, &daemon->fs, &mount_fd);
@@ -131,7 +104,7 @@ static int build_mount(struct hmd_daemon *daemon)
 	if (fuse_fd < 0 || daemon->module_fd < 0)
 		return hmd_take_fd(&fuse_fd);
 
-	fd = hmd_module_set_policy(daemon->module_fd, daemon->options.policy) ?:
+	fd = hmd_module_apply_settings(daemon->module_fd) ?:
 		     hmd_module_stack(daemon->module_fd, fuse_fd,
 				      daemon->lower.fd, daemon->source, attrs);
 	if (fd < 0)
@@ -147,6 +120,9 @@ int hmd_daemon_mount(struct hmd_daemon *daemon)
 	hmd_autoclose int mount_fd = -1;
 	struct statx stx;
 
+	daemon->opens = hmd_opens_new();
+	daemon->files = hmd_files_new(daemon);
+	daemon->workers = hmd_workers_new(daemon->options.workers);
 	daemon->tracker = hmd_tracker_new(daemon);
 	mount_fd = build_mount(daemon);
 	if (mount_fd < 0)
@@ -181,7 +157,11 @@ int hmd_daemon_finish(struct hmd_daemon *daemon)
 	int err = daemon->fs ? hmfs_wait(daemon->fs) : 0;
 
 	g_clear_pointer(&daemon->tracker, hmd_tracker_free);
+	g_clear_pointer(&daemon->workers, hmd_workers_free);
+	g_clear_pointer(&daemon->files, hmd_files_free);
+	g_clear_pointer(&daemon->opens, hmd_opens_free);
 	g_clear_pointer(&daemon->fs, hmfs_free);
+	hmd_settings_end();
 	hmd_close(&daemon->module_fd);
 	hmd_close(&daemon->lower.fd);
 	return err;

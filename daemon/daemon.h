@@ -11,6 +11,7 @@ struct hmd_daemon {
 	/* Canonical paths, owned by the caller. */
 	const char *source;
 	const char *mountpoint;
+	/* As given at the mount. hmd_settings_get() has those in force. */
 	struct hmd_options options;
 
 	struct hmd_lower lower;
@@ -19,6 +20,9 @@ struct hmd_daemon {
 	dev_t dev;
 	/* The module's control descriptor, or -1 without the module. */
 	int module_fd;
+	struct hmd_opens *opens;
+	struct hmd_files *files;
+	struct hmd_workers *workers;
 	struct hmd_tracker *tracker;
 };
 

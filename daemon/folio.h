@@ -9,13 +9,25 @@
 
 #include <stdint.h>
 
-enum hmd_folio_task {
+enum hmd_task {
 	/* Read an uncached window as one folio. -EEXIST if it is begun. */
-	HMD_FOLIO_FILL,
+	HMD_TASK_FILL,
+	/* The same, in small folios. */
+	HMD_TASK_FILL_SMALL,
 	/* Make the window one folio, whatever is cached of it. */
-	HMD_FOLIO_PROMOTE,
+	HMD_TASK_PROMOTE,
+	/* Split the window's folio. -EEXIST if it is not huge. */
+	HMD_TASK_DEMOTE,
+	/* Start writing the window out. */
+	HMD_TASK_WRITE,
+	/* Evict what is clean and unmapped of the window. */
+	HMD_TASK_DROP,
 };
 
-int hmd_folio_run(enum hmd_folio_task task, int fd, uint64_t window);
+/* -ENOMEM if the window is cached now, but the kernel had no huge page. */
+int hmd_folio_run(enum hmd_task task, int fd, uint64_t window);
+
+/* Writes the window out and waits, as a split or an eviction requires. */
+void hmd_folio_clean(int fd, uint64_t window);
 
 #endif

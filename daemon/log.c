@@ -11,10 +11,24 @@
 
 static int log_level = LOG_NOTICE;
 static atomic_bool use_syslog;
+static _Thread_local GString *captured;
 
 void hmd_log_set_level(int level)
 {
 	log_level = level;
+}
+
+bool hmd_log_enabled(int level)
+{
+	return level <= log_level;
+}
+
+GString *hmd_log_capture(GString *text)
+{
+	GString *before = captured;
+
+	captured = text;
+	return before;
 }
 
 void hmd_log_to_syslog(void)
@@ -29,7 +43,7 @@ void hmd_log(int level, const char *format, ...)
 	g_autofree char *text = NULL;
 	va_list args;
 
-	if (level > log_level)
+	if (!hmd_log_enabled(level))
 		return;
 
 	va_start(args, format);
@@ -38,7 +52,9 @@ void hmd_log(int level, const char *format, ...)
 
 	/* Paths in messages come from users. */
 	text = hmd_printable(raw);
-	if (use_syslog)
+	if (captured)
+		g_string_append(captured, text);
+	else if (use_syslog)
 		syslog(level, "%s", text);
 	else
 		fprintf(stderr, "%s: %s\n", program_invocation_short_name,

@@ -1,26 +1,67 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* One mapping that is being watched. Tracker thread only. */
+/* One mapping that is being watched. Under the tracker's scene lock. */
 #ifndef HMD_MAPPING_H
 #define HMD_MAPPING_H
 
+#include "daemon/control_abi.h"
 #include "daemon/program.h"
 #include "daemon/survey.h"
+
+/* How soon the first stores to huge windows are noticed. */
+#define HMD_STORES_WATCH (10 * HMD_MSEC)
+
+struct hmd_writeback {
+	uint64_t dirty_bytes;
+	uint64_t next_check;
+	/* The windows written last time have stayed clean. */
+	bool trusted;
+};
 
 struct hmd_mapping {
 	struct hmd_program *program;
 	struct hmd_vma vma;
-	/* The touched windows, from the last survey. */
-	GArray *windows;
+	/* NULL until the first survey. */
+	struct hmd_file *file;
 	/* NULL until its first job. */
 	struct hmd_ticket *ticket;
 
+	/* From the last survey. */
+	GArray *windows;
+	struct hmd_census census;
+	struct hmd_activity activity;
+	uint64_t modified_at;
+	unsigned int settings_version;
+
+	/* When hmd_mapping_tend() wants to be called. */
+	uint64_t due;
+	struct hmd_pace survey_pace;
+	uint64_t survey_cost;
+	/* Survey it again even if the program has not faulted. */
+	bool unsettled;
+	/* It is misaligned or on DAX, so nothing here can help it. */
+	bool ignored;
+
+	/* How many windows it has gone through in order. */
+	uint64_t streamed;
+	bool read_densely;
+
+	/* Promoted and left unmapped, and how many such have come back. */
+	GHashTable *awaited;
+	uint64_t reused;
+	struct hmd_activity at_start;
+	/* Brought in for a scan, and so fit to drop behind it. */
+	GHashTable *passing;
 	/* Eager filling has dealt with the windows before this one. */
 	uint64_t filled_to;
 
-	struct hmd_pace pace;
-	uint64_t faults_at_survey;
-	/* Work is outstanding, so look again even if nothing has faulted. */
-	bool unsettled;
+	/* Split in order to see how densely they are stored to. */
+	GHashTable *sample;
+	uint64_t sampled_at;
+	unsigned int suspicion;
+	uint64_t sparse_votes;
+	uint64_t demoted_to;
+
+	struct hmd_writeback writeback;
 };
 
 struct hmd_mapping *hmd_mapping_new(struct hmd_program *program,
@@ -29,7 +70,11 @@ void hmd_mapping_free(void *data);
 void hmd_mapping_reshape(struct hmd_mapping *mapping,
 			 const struct hmd_vma *vma);
 
-/* Surveys it, orders the work that follows, and sets its pace. */
+/* Surveys it if that is due, orders the work that follows, and sets its pace. */
 void hmd_mapping_tend(struct hmd_mapping *mapping, uint64_t now);
+
+/* Says whether the window in @explanation would be promoted now, and why. */
+int hmd_mapping_explain(struct hmd_mapping *mapping,
+			struct hmd_explanation *explanation);
 
 #endif

@@ -4,9 +4,11 @@ mount_dep = dependency('mount', include_type: 'system')
 # What the daemon shares with the commands.
 common_lib = static_library('hmdcommon',
   'client.c',
+  'estimator.c',
   'log.c',
   'mount_table.c',
   'options.c',
+  'size.c',
   'text.c',
   include_directories: top_inc,
   dependencies: [glib_dep, mount_dep])
@@ -17,25 +19,41 @@ common_dep = declare_dependency(
   dependencies: [glib_dep, mount_dep])
 
 daemon_sources = files(
+  'batch.c',
   'cache.c',
   'cgroup.c',
   'control.c',
   'daemon.c',
+  'demotion.c',
   'extents.c',
+  'files.c',
   'folio.c',
+  'job.c',
   'lower.c',
+  'machine.c',
   'main.c',
   'mapping.c',
   'module.c',
   'mountpoint.c',
+  'observer.c',
+  'opens.c',
   'proc.c',
   'program.c',
+  'promotion.c',
+  'round.c',
+  'rules.c',
+  'rules_file.c',
+  'settings.c',
   'stand_in.c',
+  'streams.c',
   'survey.c',
   'sweep.c',
   'tracker.c',
   'window.c',
   'workers.c',
+  'writeback.c',
 )
 
-daemon_deps = [common_dep, hmfs_dep, dependency('numa')]
+daemon_deps = [common_dep, hmfs_dep, dependency('inih'), dependency('numa')]
+
+pure_sources = files('estimator.c', 'log.c', 'size.c', 'text.c', 'window.c')

@@ -23,15 +23,98 @@ int hmd_module_open(void)
 	return fd < 0 ? -errno : fd;
 }
 
-int hmd_module_set_policy(int control_fd, enum hmd_policy policy)
+static struct hugemapfs_rule rule_for(enum hmd_policy policy)
 {
-	struct hugemapfs_rule rule = {
-		.mode = policy == HMD_POLICY_NEVER ? HUGEMAPFS_MODE_NEVER :
-						     HUGEMAPFS_MODE_ALWAYS,
-		.readahead = READAHEAD_WINDOWS,
-	};
+	struct hugemapfs_rule rule = { .readahead = READAHEAD_WINDOWS };
+
+	if (policy == HMD_POLICY_ALWAYS) {
+		rule.mode = HUGEMAPFS_MODE_ALWAYS;
+	} else if (policy != HMD_POLICY_NEVER) {
+		rule.mode = HUGEMAPFS_MODE_ALWAYS;
+	}
+	return rule;
+}
+
+int hmd_module_apply_settings(int control_fd)
+{
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
+	struct hugemapfs_rule rule = rule_for(settings->options.policy);
 
 	return ioctl(control_fd, HUGEMAPFS_IOC_SET_RULE, &rule) ? -errno : 0;
+}
+
+static struct hugemapfs_rule rule_of_segment(const struct hmd_file *file,
+					     const struct hmd_profile *profile,
+					     enum hmd_policy policy)
+{
+	struct hugemapfs_rule rule;
+
+	policy = hmd_profile_policy(profile, policy);
+	rule = rule_for(policy);
+	if (file->stores == HMD_STORES_DENSE)
+		rule.flags &= ~HUGEMAPFS_RULE_SMALL_STORES;
+	if (policy == HMD_POLICY_AUTO && file->huge_from_start &&
+	    profile->map != HMD_MAP_LAZY) {
+		rule.mode = HUGEMAPFS_MODE_ALWAYS;
+		rule.flags |= HUGEMAPFS_RULE_PROBE;
+	}
+	if (profile->io_size) {
+		rule.miss_pages =
+			MIN(profile->io_size, HMD_WINDOW_SIZE) / HMD_PAGE_SIZE;
+		rule.readahead = (profile->io_size - 1) / HMD_WINDOW_SIZE;
+	}
+	return rule;
+}
+
+static int set_ranges(int control_fd, uint64_t ino,
+		      const struct hugemapfs_range *ranges, size_t count)
+{
+	struct hugemapfs_file_rules rules = {
+		.ino = ino,
+		.ranges = (uintptr_t)ranges,
+		.count = count,
+	};
+
+	return ioctl(control_fd, HUGEMAPFS_IOC_SET_FILE_RULES, &rules) ?
+		       -errno :
+		       0;
+}
+
+_Static_assert(2 * HMD_MAX_RANGED_RULES + 1 <= HUGEMAPFS_MAX_RANGES,
+	       "the module takes every segment");
+
+bool hmd_module_set_file(int control_fd, const struct hmd_file *file)
+{
+	static const struct hmd_segment whole = { .end = UINT64_MAX };
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
+	const struct hmd_segment *segments = &whole;
+	struct hugemapfs_range ranges[HUGEMAPFS_MAX_RANGES];
+	size_t count =
+		file->huge_from_start || file->stores == HMD_STORES_DENSE;
+	int err = 0;
+
+	if (file->segments) {
+		segments =
+			&g_array_index(file->segments, struct hmd_segment, 0);
+		count = file->segments->len;
+	}
+	for (size_t i = 0; i < count; i++)
+		ranges[i] = (struct hugemapfs_range){
+			.end = segments[i].end,
+			.rule = rule_of_segment(file, &segments[i].profile,
+						settings->options.policy),
+		};
+	if (count || file->module_has_rules)
+		err = set_ranges(control_fd, file->ino, ranges, count);
+	if (err)
+		hmd_log(LOG_WARNING, "the module refused a file's rules: %s",
+			g_strerror(-err));
+	return count;
+}
+
+void hmd_module_clear_file(int control_fd, uint64_t ino)
+{
+	set_ranges(control_fd, ino, NULL, 0);
 }
 
 /* As text, because 6.12's FSCONFIG_SET_FD refuses O_PATH descriptors. */

@@ -3,13 +3,18 @@
 #ifndef HMD_MODULE_H
 #define HMD_MODULE_H
 
-#include "daemon/options.h"
+#include "daemon/files.h"
 #include "kmod/hugemapfs_uapi.h"
 
 /* Loads the module if it is installed, and returns a control descriptor. */
 int hmd_module_open(void);
 
-int hmd_module_set_policy(int control_fd, enum hmd_policy policy);
+/* Sets the mount's fault rule from the current settings. */
+int hmd_module_apply_settings(int control_fd);
+
+/* Sets the rules of @file. Returns whether they differ from the mount's. */
+bool hmd_module_set_file(int control_fd, const struct hmd_file *file);
+void hmd_module_clear_file(int control_fd, uint64_t ino);
 
 /* Stacks the module on @fuse_fd, and returns the new, detached mount. */
 int hmd_module_stack(int control_fd, int fuse_fd, int lower_fd,

@@ -7,11 +7,15 @@
 #include <stddef.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <unistd.h>
 
 #include "daemon/log.h"
+#include "daemon/size.h"
 
 #define DEFAULT_WORKERS 8
 #define MAX_WORKERS 256
+/* Where the kernel starts by default, so that nothing is written sooner. */
+#define DEFAULT_DIRTY_PERCENT 10
 
 struct option_spec {
 	const char *name;
@@ -20,10 +24,13 @@ struct option_spec {
 	size_t offset;
 	const char *const *choices;
 	unsigned int max;
+	/* It cannot change while mounted. */
+	bool fixed;
 };
 
 static const char *const module_names[] = { "auto", "on", "off", NULL };
-const char *const hmd_policy_names[] = { "auto", "always", "never", NULL };
+const char *const hmd_policy_names[] = { "auto", "always", "seq", "never",
+					 NULL };
 
 static int parse_choice(const struct option_spec *spec, const char *value,
 			void *field)
@@ -55,6 +62,32 @@ static int parse_count(const struct option_spec *spec, const char *value,
 	return 0;
 }
 
+static uint64_t memory_size(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
+static int parse_limit(const struct option_spec *spec, const char *value,
+		       void *field)
+{
+	if (g_ascii_strcasecmp(value, "none"))
+		return hmd_parse_size(value, spec->name, memory_size(), field);
+	*(uint64_t *)field = UINT64_MAX;
+	return 0;
+}
+
+static int parse_path(const struct option_spec *spec, const char *value,
+		      void *field)
+{
+	g_autofree char *absolute = g_canonicalize_filename(value, NULL);
+
+	if (!*value)
+		return hmd_fail(-EINVAL, "%s= needs the path of a file",
+				spec->name);
+	*(const char **)field = g_intern_string(absolute);
+	return 0;
+}
+
 #define OPTION(field, parser, ...)                                         \
 	{                                                                  \
 		.name = #field, .parse = (parser),                         \
@@ -62,10 +95,30 @@ static int parse_count(const struct option_spec *spec, const char *value,
 	}
 
 static const struct option_spec specs[] = {
-	OPTION(module, parse_choice, .choices = module_names),
+	OPTION(module, parse_choice, .choices = module_names, .fixed = true),
 	OPTION(policy, parse_choice, .choices = hmd_policy_names),
-	OPTION(workers, parse_count, .max = MAX_WORKERS),
+	OPTION(budget, parse_limit),
+	OPTION(dirty_high, parse_limit),
+	OPTION(dirty_low, parse_limit),
+	OPTION(workers, parse_count, .max = MAX_WORKERS, .fixed = true),
+	OPTION(config, parse_path),
 };
+
+static const struct option_spec *find_spec(const char *name)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(specs); i++)
+		if (!g_ascii_strcasecmp(name, specs[i].name))
+			return &specs[i];
+	return NULL;
+}
+
+static int apply(const struct option_spec *spec, const char *value,
+		 struct hmd_options *options)
+{
+	if (spec->offset == offsetof(struct hmd_options, dirty_low))
+		options->dirty_low_given = true;
+	return spec->parse(spec, value, (char *)options + spec->offset);
+}
 
 static int refuse_unknown(const char *name)
 {
@@ -88,13 +141,10 @@ static const char *const fuse_options[] = {
 static int parse_one(const char *name, const char *value, bool sloppy,
 		     struct hmd_options *options)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(specs); i++) {
-		const struct option_spec *spec = &specs[i];
+	const struct option_spec *spec = find_spec(name);
 
-		if (!strcmp(name, spec->name))
-			return spec->parse(spec, value,
-					   (char *)options + spec->offset);
-	}
+	if (spec)
+		return apply(spec, value, options);
 	if (sloppy || (options->remount && g_strv_contains(fuse_options, name)))
 		return 0;
 	return refuse_unknown(name);
@@ -169,7 +219,11 @@ int hmd_options_parse(const char *text, bool sloppy,
 	g_autofree char *own = NULL;
 	unsigned int quotes = 0;
 
-	*options = (struct hmd_options){ .workers = DEFAULT_WORKERS };
+	*options = (struct hmd_options){
+		.workers = DEFAULT_WORKERS,
+		.budget = UINT64_MAX,
+		.dirty_high = memory_size() / 100 * DEFAULT_DIRTY_PERCENT,
+	};
 
 	/* libmount would silently drop all that follows an open quote. */
 	for (const char *c = text; *c; c++)
@@ -181,4 +235,36 @@ int hmd_options_parse(const char *text, bool sloppy,
 		return hmd_fail(-EINVAL, "cannot parse the options '%s'", text);
 
 	return parse_generic(text, options) ?: parse_own(own, sloppy, options);
+}
+
+int hmd_options_change(struct hmd_options *options, const char *name,
+		       const char *value)
+{
+	const struct option_spec *spec = find_spec(name);
+
+	if (!spec)
+		return hmd_fail(
+			-EINVAL,
+			"unknown option '%s'; set takes policy, budget, dirty_high, dirty_low and config, or a rule's keys after --rule",
+			name);
+	if (spec->fixed)
+		return hmd_fail(
+			-EINVAL,
+			"%s= cannot change while mounted; unmount, and mount with it",
+			spec->name);
+	return apply(spec, value, options);
+}
+
+int hmd_options_check(struct hmd_options *options)
+{
+	if (!options->dirty_low_given)
+		options->dirty_low = options->dirty_high / 2;
+	if (options->dirty_low > options->dirty_high)
+		return hmd_fail(
+			-EINVAL,
+			"dirty_low (%" G_GUINT64_FORMAT
+			" bytes) is above dirty_high (%" G_GUINT64_FORMAT
+			" bytes); lower it, or raise dirty_high",
+			options->dirty_low, options->dirty_high);
+	return 0;
 }

@@ -3,6 +3,7 @@
 #define HMD_OPTIONS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* mount(8)'s exit codes. */
 enum {
@@ -20,6 +21,7 @@ enum hmd_module_use {
 enum hmd_policy {
 	HMD_POLICY_AUTO,
 	HMD_POLICY_ALWAYS,
+	HMD_POLICY_SEQ,
 	HMD_POLICY_NEVER,
 };
 
@@ -29,6 +31,13 @@ struct hmd_options {
 	unsigned int module; /* enum hmd_module_use */
 	unsigned int policy; /* enum hmd_policy */
 	unsigned int workers;
+	/* In bytes. UINT64_MAX is no limit. */
+	uint64_t budget;
+	uint64_t dirty_high;
+	uint64_t dirty_low;
+	bool dirty_low_given;
+	/* An interned, absolute path, or NULL. */
+	const char *config;
 	/* MOUNT_ATTR_* flags, from the options that every filesystem takes. */
 	unsigned int mount_attrs;
 	bool atime_given;
@@ -38,5 +47,12 @@ struct hmd_options {
 /* Logs what is wrong. With @sloppy, unknown options are skipped. */
 int hmd_options_parse(const char *text, bool sloppy,
 		      struct hmd_options *options);
+
+/* For an option that can change while mounted. Logs what is wrong. */
+int hmd_options_change(struct hmd_options *options, const char *name,
+		       const char *value);
+
+/* After the last change: settles defaults that depend on other options. */
+int hmd_options_check(struct hmd_options *options);
 
 #endif

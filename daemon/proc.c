@@ -15,6 +15,8 @@ enum {
 	STAT_STATE = 3,
 	STAT_MINOR_FAULTS = 10,
 	STAT_MAJOR_FAULTS = 12,
+	STAT_USER_TICKS = 14,
+	STAT_SYSTEM_TICKS = 15,
 	STAT_PROCESSOR = 39,
 };
 
@@ -30,12 +32,19 @@ int hmd_proc_open(pid_t pid, const char *name)
 	return fd < 0 ? -errno : fd;
 }
 
-static char *read_text(pid_t pid, const char *name)
+char *hmd_read_text(const char *dir, const char *name)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
+	g_autofree char *path = g_build_filename(dir, name, NULL);
 	char *text;
 
 	return g_file_get_contents(path, &text, NULL, NULL) ? text : NULL;
+}
+
+static char *read_text(pid_t pid, const char *name)
+{
+	g_autofree char *dir = g_strdup_printf("/proc/%d", pid);
+
+	return hmd_read_text(dir, name);
 }
 
 uint64_t hmd_keyed_number(const char *text, const char *key, uint64_t otherwise)
@@ -76,6 +85,9 @@ int hmd_proc_activity(pid_t pid, struct hmd_activity *activity)
 
 	activity->major_faults = fields[STAT_MAJOR_FAULTS];
 	activity->faults = fields[STAT_MINOR_FAULTS] + activity->major_faults;
+	activity->cpu_time =
+		(fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) *
+		(HMD_SEC / sysconf(_SC_CLK_TCK));
 	activity->cpu = (int)fields[STAT_PROCESSOR];
 	return 0;
 }

@@ -8,20 +8,14 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "daemon/advice.h"
+
 struct hmd_activity {
 	uint64_t faults;
 	uint64_t major_faults;
+	uint64_t cpu_time;
 	/* The processor that it last ran on. */
 	int cpu;
-};
-
-/* What a program has said of a mapping, with madvise() and the like. */
-enum hmd_advice {
-	HMD_ADVICE_HUGE = 1 << 0,
-	HMD_ADVICE_NO_HUGE = 1 << 1,
-	HMD_ADVICE_RANDOM = 1 << 2,
-	HMD_ADVICE_SEQUENTIAL = 1 << 3,
-	HMD_ADVICE_LOCKED = 1 << 4,
 };
 
 struct hmd_vma {
@@ -35,7 +29,16 @@ struct hmd_vma {
 	unsigned int advice;
 };
 
+/* Stores to it reach the file. */
+static inline bool hmd_vma_storable(const struct hmd_vma *vma)
+{
+	return vma->shared && vma->writable;
+}
+
 int hmd_proc_open(pid_t pid, const char *name);
+
+/* The text of a small file, for g_free(), or NULL. */
+char *hmd_read_text(const char *dir, const char *name);
 
 /* The number after "@key" at the start of a line of @text, or @otherwise. */
 uint64_t hmd_keyed_number(const char *text, const char *key,

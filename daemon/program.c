@@ -126,10 +126,8 @@ uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now)
 	for (size_t i = 0; i < program->mappings->len; i++) {
 		struct hmd_mapping *mapping = mapping_at(program->mappings, i);
 
-		/* Taking it a little early saves a wake-up of its own. */
-		if (mapping->pace.due <= now + mapping->pace.interval / 2)
-			hmd_mapping_tend(mapping, now);
-		due = MIN(due, mapping->pace.due);
+		hmd_mapping_tend(mapping, now);
+		due = MIN(due, mapping->due);
 	}
 	return due;
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* A process that maps files of the mount, or soon may. Tracker thread only. */
+/* A process that maps files of the mount, or soon may. Under the tracker's scene lock. */
 #ifndef HMD_PROGRAM_H
 #define HMD_PROGRAM_H
 
 #include "daemon/daemon.h"
+#include "daemon/machine.h"
 #include "daemon/pace.h"
 #include "daemon/proc.h"
 #include "daemon/workers.h"
@@ -11,10 +12,16 @@
 /* What all programs and mappings share. */
 struct hmd_scene {
 	struct hmd_daemon *daemon;
-	struct hmd_workers *workers;
+	struct hmd_machine machine;
 	/* The time allowed for looking is divided among these. */
 	unsigned int nr_programs;
 	unsigned int nr_mappings;
+
+	/* Touched in shared, writable mappings: a bound on what they dirty. */
+	uint64_t storable_windows;
+	uint64_t dirty_bytes;
+	/* On the way down from dirty_high to dirty_low. */
+	bool writing;
 };
 
 struct hmd_program {

@@ -21,7 +21,7 @@
 #define REPLY_TIMEOUT_SEC 30
 
 struct request {
-	enum hmd_folio_task task;
+	enum hmd_task task;
 	/* In the daemon. */
 	int fd;
 	uint64_t window;
@@ -119,8 +119,8 @@ static int spawn(struct hmd_stand_in *stand_in)
 }
 
 int hmd_stand_in_run(struct hmd_stand_in *stand_in,
-		     const struct hmd_placement *placement,
-		     enum hmd_folio_task task, int fd, uint64_t window)
+		     const struct hmd_placement *placement, enum hmd_task task,
+		     int fd, uint64_t window)
 {
 	struct request request = {
 		.task = task,

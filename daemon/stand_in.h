@@ -29,8 +29,8 @@ struct hmd_placement {
 };
 
 int hmd_stand_in_run(struct hmd_stand_in *stand_in,
-		     const struct hmd_placement *placement,
-		     enum hmd_folio_task task, int fd, uint64_t window);
+		     const struct hmd_placement *placement, enum hmd_task task,
+		     int fd, uint64_t window);
 
 /* A cgroup cannot be removed while a stand-in is in it. */
 void hmd_stand_in_dismiss(struct hmd_stand_in *stand_in);

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "daemon/tracker.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
-#include "daemon/program.h"
+#include "daemon/mapping.h"
+#include "daemon/opens.h"
 #include "daemon/sweep.h"
 
 #define NEVER UINT64_MAX
@@ -21,13 +19,15 @@ struct watched {
 };
 
 struct hmd_tracker {
-	/* The thread's own. */
+	GThread *thread;
+
+	/* Outermost. The thread holds it while it looks. Guards all up to @lock. */
+	GMutex scene_lock;
 	struct hmd_scene scene;
 	GHashTable *programs;
 	struct hmd_sweep sweep;
 	uint64_t last_in_use;
 	bool sweeping;
-	GThread *thread;
 
 	/* Guards all below. Nothing else is locked, or done, while it is held. */
 	GMutex lock;
@@ -35,82 +35,62 @@ struct hmd_tracker {
 	uint64_t wake_at;
 	/* Threads that have opened or sized a file since the last look. */
 	GHashTable *callers;
-	/* How often each file is open. */
-	GHashTable *opens;
-	/* Those of them that are large, or could become so. */
-	GHashTable *mappable;
 	bool stopping;
 };
 
-/* Called with the lock held. */
-static void expect_mapping(struct hmd_tracker *tracker, pid_t tid,
-			   uint64_t delay)
+static void wake_for(struct hmd_tracker *tracker, pid_t tid, uint64_t delay)
 {
 	uint64_t due = hmd_now() + delay;
 
+	g_mutex_lock(&tracker->lock);
 	g_hash_table_add(tracker->callers, GINT_TO_POINTER(tid));
 	if (due < tracker->wake_at) {
 		tracker->wake_at = due;
 		g_cond_signal(&tracker->wake);
 	}
+	g_mutex_unlock(&tracker->lock);
 }
 
-/* Called with the lock held. */
-static void count_opens(struct hmd_tracker *tracker, uint64_t ino, int change)
+void hmd_tracker_expect(struct hmd_tracker *tracker, pid_t tid, bool large)
 {
-	void *key = GSIZE_TO_POINTER(ino);
-	int opens = GPOINTER_TO_INT(g_hash_table_lookup(tracker->opens, key)) +
-		    change;
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
 
-	if (opens) {
-		g_hash_table_insert(tracker->opens, key,
-				    GINT_TO_POINTER(opens));
-	} else {
-		g_hash_table_remove(tracker->opens, key);
-		g_hash_table_remove(tracker->mappable, key);
+	if (settings->options.policy != HMD_POLICY_NEVER ||
+	    settings->rules->len)
+		wake_for(tracker, tid,
+			 large ? LARGE_FILE_DELAY : SMALL_FILE_DELAY);
+}
+
+void hmd_tracker_settings_changed(struct hmd_tracker *tracker)
+{
+	/* Mappings made under policy=never are unknown, so sweep for them. */
+	g_mutex_lock(&tracker->scene_lock);
+	g_hash_table_remove_all(tracker->sweep.faults);
+	g_mutex_unlock(&tracker->scene_lock);
+
+	wake_for(tracker, 0, 0);
+}
+
+int hmd_tracker_explain(struct hmd_tracker *tracker, uint64_t ino,
+			struct hmd_explanation *explanation)
+{
+	struct watched *watched;
+	int err = -ESRCH;
+
+	g_mutex_lock(&tracker->scene_lock);
+	watched = g_hash_table_lookup(tracker->programs,
+				      GINT_TO_POINTER(explanation->pid));
+	for (size_t i = 0; watched && i < watched->program->mappings->len;
+	     i++) {
+		struct hmd_mapping *mapping =
+			watched->program->mappings->pdata[i];
+
+		if (mapping->vma.ino == ino &&
+		    mapping->vma.start == explanation->start)
+			err = hmd_mapping_explain(mapping, explanation);
 	}
-}
-
-static bool is_large(const struct hmfs_file *file)
-{
-	struct stat st;
-
-	return !fstat(file->fd, &st) && (uint64_t)st.st_size >= HMD_WINDOW_SIZE;
-}
-
-void hmd_tracker_opened(struct hmd_tracker *tracker,
-			const struct hmfs_file *file, int flags, pid_t tid)
-{
-	bool large = is_large(file);
-
-	g_mutex_lock(&tracker->lock);
-	count_opens(tracker, file->ino, 1);
-	if (tracker->scene.daemon->options.policy != HMD_POLICY_NEVER &&
-	    (large || (flags & O_ACCMODE) == O_RDWR)) {
-		g_hash_table_add(tracker->mappable,
-				 GSIZE_TO_POINTER(file->ino));
-		expect_mapping(tracker, tid,
-			       large ? LARGE_FILE_DELAY : SMALL_FILE_DELAY);
-	}
-	g_mutex_unlock(&tracker->lock);
-}
-
-void hmd_tracker_resized(struct hmd_tracker *tracker,
-			 const struct hmfs_file *file, pid_t tid)
-{
-	if (tracker->scene.daemon->options.policy == HMD_POLICY_NEVER ||
-	    !is_large(file))
-		return;
-	g_mutex_lock(&tracker->lock);
-	expect_mapping(tracker, tid, LARGE_FILE_DELAY);
-	g_mutex_unlock(&tracker->lock);
-}
-
-void hmd_tracker_closed(struct hmd_tracker *tracker, uint64_t ino)
-{
-	g_mutex_lock(&tracker->lock);
-	count_opens(tracker, ino, -1);
-	g_mutex_unlock(&tracker->lock);
+	g_mutex_unlock(&tracker->scene_lock);
+	return err;
 }
 
 static void free_watched(void *data)
@@ -205,15 +185,17 @@ static uint64_t sweep(struct hmd_tracker *tracker, bool in_use)
 		       NEVER;
 }
 
-static uint64_t look(struct hmd_tracker *tracker, GHashTable *callers,
-		     bool files_open)
+static uint64_t look(struct hmd_tracker *tracker, GHashTable *callers)
 {
+	bool files_open = hmd_opens_any_mappable(tracker->scene.daemon->opens);
 	uint64_t sweep_due, programs_due;
 
+	g_mutex_lock(&tracker->scene_lock);
 	g_hash_table_foreach(callers, suspect_caller, tracker);
 	sweep_due = sweep(tracker, files_open || g_hash_table_size(callers) ||
 					   tracker->scene.nr_mappings);
 	programs_due = tend_programs(tracker);
+	g_mutex_unlock(&tracker->scene_lock);
 	return MIN(sweep_due, programs_due);
 }
 
@@ -224,7 +206,6 @@ static void *track(void *data)
 	g_mutex_lock(&tracker->lock);
 	while (!tracker->stopping) {
 		g_autoptr(GHashTable) callers = NULL;
-		bool files_open;
 		uint64_t due;
 
 		if (hmd_now() < tracker->wake_at) {
@@ -234,11 +215,10 @@ static void *track(void *data)
 		}
 		callers = tracker->callers;
 		tracker->callers = g_hash_table_new(NULL, NULL);
-		files_open = g_hash_table_size(tracker->mappable);
 		tracker->wake_at = NEVER;
 
 		g_mutex_unlock(&tracker->lock);
-		due = look(tracker, callers, files_open);
+		due = look(tracker, callers);
 		g_mutex_lock(&tracker->lock);
 		tracker->wake_at = MIN(tracker->wake_at, due);
 	}
@@ -254,21 +234,17 @@ struct hmd_tracker *hmd_tracker_new(struct hmd_daemon *daemon)
 	tracker->programs =
 		g_hash_table_new_full(NULL, NULL, NULL, free_watched);
 	hmd_sweep_init(&tracker->sweep);
+	hmd_machine_init(&tracker->scene.machine, daemon->lower.dev);
+	g_mutex_init(&tracker->scene_lock);
 	g_mutex_init(&tracker->lock);
 	g_cond_init(&tracker->wake);
 	tracker->wake_at = NEVER;
 	tracker->callers = g_hash_table_new(NULL, NULL);
-	tracker->opens = g_hash_table_new(NULL, NULL);
-	tracker->mappable = g_hash_table_new(NULL, NULL);
 	return tracker;
 }
 
 void hmd_tracker_start(struct hmd_tracker *tracker)
 {
-	struct hmd_daemon *daemon = tracker->scene.daemon;
-
-	tracker->scene.workers =
-		hmd_workers_new(daemon->fs, daemon->options.workers);
 	tracker->thread = g_thread_new("hugemapd-track", track, tracker);
 }
 
@@ -281,12 +257,10 @@ void hmd_tracker_free(struct hmd_tracker *tracker)
 	g_clear_pointer(&tracker->thread, g_thread_join);
 
 	g_hash_table_unref(tracker->programs);
-	g_clear_pointer(&tracker->scene.workers, hmd_workers_free);
 	hmd_sweep_clear(&tracker->sweep);
 	g_hash_table_unref(tracker->callers);
-	g_hash_table_unref(tracker->opens);
-	g_hash_table_unref(tracker->mappable);
 	g_cond_clear(&tracker->wake);
 	g_mutex_clear(&tracker->lock);
+	g_mutex_clear(&tracker->scene_lock);
 	g_free(tracker);
 }

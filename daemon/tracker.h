@@ -7,6 +7,7 @@
 #ifndef HMD_TRACKER_H
 #define HMD_TRACKER_H
 
+#include "daemon/control_abi.h"
 #include "daemon/daemon.h"
 
 struct hmd_tracker *hmd_tracker_new(struct hmd_daemon *daemon);
@@ -14,11 +15,15 @@ struct hmd_tracker *hmd_tracker_new(struct hmd_daemon *daemon);
 void hmd_tracker_start(struct hmd_tracker *tracker);
 void hmd_tracker_free(struct hmd_tracker *tracker);
 
-/* From request threads. These never wait for the tracker's work. */
-void hmd_tracker_opened(struct hmd_tracker *tracker,
-			const struct hmfs_file *file, int flags, pid_t tid);
-void hmd_tracker_resized(struct hmd_tracker *tracker,
-			 const struct hmfs_file *file, pid_t tid);
-void hmd_tracker_closed(struct hmd_tracker *tracker, uint64_t ino);
+/*
+ * Thread @tid has opened or sized a file that is @large, or may become so. From
+ * request threads; it never waits for the tracker's work.
+ */
+void hmd_tracker_expect(struct hmd_tracker *tracker, pid_t tid, bool large);
+
+/* From request threads. These may wait for it. */
+void hmd_tracker_settings_changed(struct hmd_tracker *tracker);
+int hmd_tracker_explain(struct hmd_tracker *tracker, uint64_t ino,
+			struct hmd_explanation *explanation);
 
 #endif

@@ -1,16 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "daemon/window.h"
 
+#include <stdlib.h>
+
 #include "daemon/util.h"
 
 #define DENSE_PAGES (HMD_WINDOW_PAGES * 3 / 4)
+/* A fault maps up to 16 cached pages, and those run together as they fill up. */
+#define PAGES_PER_TOUCH 16
+#define FIRST_RETRY (20 * HMD_MSEC)
+#define MAX_RETRY_DOUBLINGS 12
 
 static void inherit(struct hmd_window *window, const struct hmd_window *old)
 {
 	window->fresh = window->present > old->present;
 	window->dense = old->dense;
 	window->run = old->run;
-	if (!window->huge) {
+	window->written = old->written;
+	if (window->huge == old->huge) {
 		window->attempts = old->attempts;
 		window->retry_at = old->retry_at;
 	}
@@ -28,10 +35,13 @@ static bool extends_run(const struct hmd_window *window, bool trusting)
 static void trace_runs(GArray *windows, bool trusting,
 		       struct hmd_census *census)
 {
+	uint64_t in_run = 0;
+
 	for (size_t i = 0; i < windows->len; i++) {
 		struct hmd_window *window = hmd_window_of(windows, i);
 		struct hmd_window *next = window + 1;
 
+		in_run = window->run ? in_run + window->fresh : 0;
 		if (i + 1 < windows->len && next->index == window->index + 1) {
 			next->run = extends_run(window, trusting) ?
 					    MIN(window->run + 1, UINT16_MAX) :
@@ -39,6 +49,7 @@ static void trace_runs(GArray *windows, bool trusting,
 		} else if (window->fresh && (window->run || trusting)) {
 			window->frontier = true;
 			census->frontiers++;
+			census->streamed += in_run;
 		}
 	}
 }
@@ -66,8 +77,52 @@ struct hmd_census hmd_windows_follow(GArray *before, GArray *after,
 			window->dense = true;
 		census.huge += window->huge;
 		census.fresh += window->fresh;
-		census.newly_huge += window->huge && !old->huge;
+		census.touches += window->huge ? 0 : hmd_window_touches(window);
 	}
 	trace_runs(after, trusting, &census);
 	return census;
+}
+
+static int compare_index(const void *index, const void *window)
+{
+	uint64_t a = *(const uint64_t *)index;
+	uint64_t b = ((const struct hmd_window *)window)->index;
+
+	return (a > b) - (a < b);
+}
+
+struct hmd_window *hmd_window_find(GArray *windows, uint64_t index)
+{
+	if (!windows->len)
+		return NULL;
+	return bsearch(&index, windows->data, windows->len,
+		       sizeof(struct hmd_window), compare_index);
+}
+
+uint32_t hmd_window_touches(const struct hmd_window *window)
+{
+	return MAX(window->patches, window->present / PAGES_PER_TOUCH);
+}
+
+void hmd_window_attempted(struct hmd_window *window, uint64_t now)
+{
+	window->retry_at = now + (FIRST_RETRY << window->attempts);
+	window->attempts = MIN(window->attempts + 1, MAX_RETRY_DOUBLINGS);
+}
+
+void hmd_window_set_add(GHashTable **set, uint64_t index)
+{
+	if (!*set)
+		*set = g_hash_table_new(NULL, NULL);
+	g_hash_table_add(*set, GSIZE_TO_POINTER(index));
+}
+
+bool hmd_window_set_has(GHashTable *set, uint64_t index)
+{
+	return set && g_hash_table_contains(set, GSIZE_TO_POINTER(index));
+}
+
+bool hmd_window_set_remove(GHashTable *set, uint64_t index)
+{
+	return set && g_hash_table_remove(set, GSIZE_TO_POINTER(index));
 }

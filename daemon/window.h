@@ -26,7 +26,11 @@ struct hmd_window {
 	/* How many windows the program went through in full to get here. */
 	uint16_t run;
 
-	/* Kept for the user of the array. */
+	/* Set by those who count dirty pages, for the one round. */
+	bool dirty : 1;
+	/* Its writeback was started, and it has not been checked since. */
+	bool written : 1;
+	/* To change its size. These start afresh when the size changes. */
 	uint8_t attempts;
 	uint64_t retry_at;
 };
@@ -36,8 +40,11 @@ struct hmd_census {
 	uint64_t touched;
 	uint64_t huge;
 	uint64_t fresh;
-	uint64_t newly_huge;
 	uint64_t frontiers;
+	/* Fresh, and part of a stream that is moving. */
+	uint64_t streamed;
+	/* Of the small windows. */
+	uint64_t touches;
 };
 
 static inline struct hmd_window *hmd_window_of(GArray *windows, size_t i)
@@ -51,5 +58,18 @@ static inline struct hmd_window *hmd_window_of(GArray *windows, size_t i)
  */
 struct hmd_census hmd_windows_follow(GArray *before, GArray *after,
 				     bool trusting);
+
+struct hmd_window *hmd_window_find(GArray *windows, uint64_t index);
+
+/* How many faults it took to map what is mapped of a small window, roughly. */
+uint32_t hmd_window_touches(const struct hmd_window *window);
+
+/* Each failed attempt doubles the wait before the next. */
+void hmd_window_attempted(struct hmd_window *window, uint64_t now);
+
+/* A set of window indices, which is NULL until the first is added. */
+void hmd_window_set_add(GHashTable **set, uint64_t index);
+bool hmd_window_set_has(GHashTable *set, uint64_t index);
+bool hmd_window_set_remove(GHashTable *set, uint64_t index);
 
 #endif

@@ -1,35 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 #include "daemon/workers.h"
 
-#include <fcntl.h>
-#include <glib.h>
-#include <numa.h>
-#include <sys/pidfd.h>
-#include <sys/uio.h>
-
-#include "daemon/cgroup.h"
-#include "daemon/counters.h"
-#include "daemon/kernel_abi.h"
-#include "daemon/util.h"
-
 #define MAX_JOBS 8192
 /* Long enough to span the gaps in a stream, short enough to go unnoticed. */
 #define STAND_IN_LINGER (50 * G_TIME_SPAN_MILLISECOND)
 /* Copying competes with the programs, so it gets a share of the processors. */
 #define PROCESSORS_PER_COPIER 4
 
-struct queued_job {
-	struct hmd_job job;
-	struct hmd_ticket *ticket;
-};
-
 struct hmd_workers {
-	struct hmfs *fs;
 	GPtrArray *threads;
 
-	/* Guards all below. Nothing else is locked, or done, while it is held. */
+	/* Guards all below. Only the table of files is locked inside it. */
 	GMutex lock;
 	GCond wake;
+	GCond ticket_done;
 	GQueue reading;
 	GQueue copying;
 	/* Queued and running jobs, by file and window. */
@@ -38,119 +22,32 @@ struct hmd_workers {
 	bool stopping;
 };
 
-struct hmd_ticket *hmd_ticket_new(pid_t pid, uint64_t ino, int cpu)
-{
-	struct hmd_ticket *ticket = g_atomic_rc_box_new0(struct hmd_ticket);
-
-	ticket->pid = pid;
-	ticket->ino = ino;
-	ticket->placement.cgroup = hmd_cgroup_of(pid);
-	ticket->placement.numa_node =
-		numa_available() < 0 ? -1 : numa_node_of_cpu(cpu);
-	return ticket;
-}
-
-static void clear_ticket(void *data)
-{
-	struct hmd_ticket *ticket = data;
-
-	g_free(ticket->placement.cgroup);
-}
-
-void hmd_ticket_cancel_and_put(struct hmd_ticket *ticket)
-{
-	ticket->cancelled = true;
-	g_atomic_rc_box_release_full(ticket, clear_ticket);
-}
-
 static guint hash_job(const void *key)
 {
-	const struct queued_job *queued = key;
+	const struct hmd_job *job = key;
 
-	return queued->ticket->ino * 1000003 + queued->job.window;
+	return job->ticket->file->ino * 1000003 + job->window;
 }
 
 static gboolean same_window(const void *left, const void *right)
 {
-	const struct queued_job *a = left, *b = right;
+	const struct hmd_job *a = left, *b = right;
 
-	return a->ticket->ino == b->ticket->ino &&
-	       a->job.window == b->job.window;
+	return a->ticket->file == b->ticket->file && a->window == b->window;
 }
 
 static void free_job(void *data)
 {
-	struct queued_job *queued = data;
+	struct hmd_job *job = data;
 
-	queued->ticket->pending--;
-	g_atomic_rc_box_release_full(queued->ticket, clear_ticket);
-	g_free(queued);
-}
-
-/*
- * The program may have remapped the address since it was seen. That is safe:
- * no advice that one process may give another changes what memory holds.
- */
-static int advise_program(pid_t pid, uint64_t address, size_t size, int advice)
-{
-	hmd_autoclose int pidfd = pidfd_open(pid, 0);
-	struct iovec range = { (void *)(uintptr_t)address, size };
-
-	if (pidfd < 0 || process_madvise(pidfd, &range, 1, advice, 0) < 0)
-		return -errno;
-	return 0;
-}
-
-bool hmd_can_collapse(pid_t pid, uint64_t address)
-{
-	/* The kernel checks the mapping before it finds no window in range. */
-	return !advise_program(pid, address, HMD_PAGE_SIZE, HMD_MADV_COLLAPSE);
-}
-
-static void count_outcome(enum hmd_folio_task task, int err)
-{
-	if (task == HMD_FOLIO_FILL) {
-		if (!err)
-			hmd_count(windows_filled, 1);
-		else if (err == -EEXIST)
-			hmd_count(fill_overtaken, 1);
-		else
-			hmd_count(fill_failed, 1);
-	} else if (!err) {
-		hmd_count(windows_collapsed, 1);
-	} else if (err == -ENOMEM || err == -EBUSY) {
-		/* MADV_COLLAPSE gives EBUSY for a cgroup at its limit. */
-		hmd_count(collapse_no_memory, 1);
-	} else {
-		hmd_count(collapse_busy, 1);
-	}
-}
-
-static void run_job(struct hmd_workers *workers, struct hmd_stand_in *stand_in,
-		    const struct queued_job *queued)
-{
-	const struct hmd_ticket *ticket = queued->ticket;
-	const struct hmd_job *job = &queued->job;
-	hmd_autoclose int fd = -1;
-	int err;
-
-	if (ticket->cancelled)
-		return;
-	/* Read-only, so that the file can be executed meanwhile. */
-	fd = hmfs_open_inode(workers->fs, ticket->ino, O_RDONLY);
-	if (fd < 0)
-		return;
-
-	err = hmd_stand_in_run(stand_in, &ticket->placement, job->task, fd,
-			       job->window);
-	if (!err && job->address)
-		err = advise_program(ticket->pid, job->address, HMD_WINDOW_SIZE,
-				     HMD_MADV_COLLAPSE);
-	count_outcome(job->task, err);
+	job->ticket->file->jobs--;
+	job->ticket->pending--;
+	hmd_ticket_put(job->ticket);
+	g_free(job);
 }
 
 /* Reads come first: a program is, or soon will be, waiting for them. */
-static struct queued_job *take_job(struct hmd_workers *workers)
+static struct hmd_job *take_job(struct hmd_workers *workers)
 {
 	if (workers->reading.length)
 		return g_queue_pop_head(&workers->reading);
@@ -181,18 +78,20 @@ static void *work(void *data)
 
 	g_mutex_lock(&workers->lock);
 	while (!workers->stopping) {
-		struct queued_job *queued = take_job(workers);
+		struct hmd_job *queued = take_job(workers);
 
 		if (!queued) {
 			wait_for_work(workers, &stand_in);
 			continue;
 		}
 		g_mutex_unlock(&workers->lock);
-		run_job(workers, &stand_in, queued);
+		hmd_job_run(queued, &stand_in);
 		g_mutex_lock(&workers->lock);
-		if (!queued->job.reads && !workers->idle_copiers++ &&
+		if (!queued->reads && !workers->idle_copiers++ &&
 		    workers->reading.length)
 			g_cond_signal(&workers->wake);
+		if (queued->ticket->pending == 1)
+			g_cond_broadcast(&workers->ticket_done);
 		g_hash_table_remove(workers->claimed, queued);
 	}
 	g_mutex_unlock(&workers->lock);
@@ -200,40 +99,54 @@ static void *work(void *data)
 	return NULL;
 }
 
-bool hmd_workers_submit(struct hmd_workers *workers, struct hmd_ticket *ticket,
-			const struct hmd_job *job)
+static void enqueue(struct hmd_workers *workers, struct hmd_job *job)
 {
-	G_GNUC_UNUSED g_autoptr(GMutexLocker) locker =
-		g_mutex_locker_new(&workers->lock);
-	struct queued_job key = { *job, ticket };
-	struct queued_job *queued;
-
-	if (g_hash_table_size(workers->claimed) >= MAX_JOBS ||
-	    g_hash_table_contains(workers->claimed, &key))
-		return false;
-
-	queued = g_memdup2(&key, sizeof(key));
-	g_atomic_rc_box_acquire(ticket);
-	ticket->pending++;
-	g_hash_table_add(workers->claimed, queued);
+	hmd_ticket_hold(job->ticket);
+	job->ticket->pending++;
+	job->ticket->file->jobs++;
+	if (job->reads)
+		hmd_file_charge(job->ticket->file);
+	g_hash_table_add(workers->claimed, job);
 	g_queue_push_tail(job->reads ? &workers->reading : &workers->copying,
-			  queued);
+			  job);
 	if (job->reads || workers->copying.length <= workers->idle_copiers)
 		g_cond_signal(&workers->wake);
-	return true;
 }
 
-struct hmd_workers *hmd_workers_new(struct hmfs *fs, unsigned int count)
+bool hmd_workers_submit(struct hmd_workers *workers, struct hmd_ticket *ticket,
+			struct hmd_job job)
+{
+	bool accepted;
+
+	job.ticket = ticket;
+	g_mutex_lock(&workers->lock);
+	accepted = g_hash_table_size(workers->claimed) < MAX_JOBS &&
+		   !g_hash_table_contains(workers->claimed, &job);
+	if (accepted)
+		enqueue(workers, g_memdup2(&job, sizeof(job)));
+	g_mutex_unlock(&workers->lock);
+	return accepted;
+}
+
+void hmd_workers_wait(struct hmd_workers *workers, const atomic_uint *jobs)
+{
+	g_mutex_lock(&workers->lock);
+	while (*jobs)
+		g_cond_wait(&workers->ticket_done, &workers->lock);
+	g_mutex_unlock(&workers->lock);
+}
+
+struct hmd_workers *hmd_workers_new(unsigned int count)
 {
 	struct hmd_workers *workers = g_new0(struct hmd_workers, 1);
 
-	workers->fs = fs;
 	workers->claimed =
 		g_hash_table_new_full(hash_job, same_window, free_job, NULL);
 	workers->idle_copiers =
 		MAX(1, g_get_num_processors() / PROCESSORS_PER_COPIER);
 	g_mutex_init(&workers->lock);
 	g_cond_init(&workers->wake);
+	g_cond_init(&workers->ticket_done);
 
 	workers->threads = g_ptr_array_new();
 	while (count--)
@@ -256,6 +169,7 @@ void hmd_workers_free(struct hmd_workers *workers)
 	g_queue_clear(&workers->copying);
 	g_hash_table_unref(workers->claimed);
 	g_cond_clear(&workers->wake);
+	g_cond_clear(&workers->ticket_done);
 	g_mutex_clear(&workers->lock);
 	g_free(workers);
 }

@@ -35,23 +35,61 @@ enum hugemapfs_mode {
 	HUGEMAPFS_MODE_NEVER = 0,
 	/* Give 2 MiB to every fault that can take it. */
 	HUGEMAPFS_MODE_ALWAYS = 1,
+	/* Give 2 MiB to faults that continue a dense scan, or are advised so. */
+	HUGEMAPFS_MODE_SEQUENTIAL = 2,
 };
+
+/* A store that is not part of a scan gets 4 KiB, even from a clean huge folio. */
+#define HUGEMAPFS_RULE_SMALL_STORES (1U << 0)
+/* With ALWAYS: one window in 32 stays small, to show how densely it is used. */
+#define HUGEMAPFS_RULE_PROBE (1U << 1)
 
 #define HUGEMAPFS_MAX_READAHEAD 64
 
 /**
  * struct hugemapfs_rule - what the fault path does
  * @mode: an enum hugemapfs_mode
- * @flags: none is defined; must be zero
+ * @flags: HUGEMAPFS_RULE_* flags
  * @readahead: how many 2 MiB windows are read ahead of a sequential reader, at
  *	most HUGEMAPFS_MAX_READAHEAD; zero reads only the window that faulted
+ * @miss_pages: how many pages a miss reads when it is served small: a power of
+ *	two up to 512, or zero to leave that to the mode
  * @reserved: must be zero
  */
 struct hugemapfs_rule {
 	__u32 mode;
 	__u32 flags;
 	__u32 readahead;
-	__u32 reserved[13];
+	__u32 miss_pages;
+	__u32 reserved[12];
+};
+
+#define HUGEMAPFS_MAX_RANGES 64
+
+/**
+ * struct hugemapfs_range - the rule for a part of a file
+ * @end: the window before which it ends; it starts where the one before ends
+ * @rule: used there in place of the mount's
+ */
+struct hugemapfs_range {
+	__u64 end;
+	struct hugemapfs_rule rule;
+};
+
+/**
+ * struct hugemapfs_file_rules - replaces the rules of one file
+ * @ino: the file's inode number; it need not be open or looked up yet
+ * @ranges: the address of @count ranges, in file order
+ * @count: at most HUGEMAPFS_MAX_RANGES; zero removes the file's rules
+ * @reserved: must be zero
+ *
+ * They hold for existing mappings too, until they are replaced or removed.
+ */
+struct hugemapfs_file_rules {
+	__u64 ino;
+	__u64 ranges;
+	__u32 count;
+	__u32 reserved;
 };
 
 /* X(name, description), in the order of hugemapfs_counters.value. */
@@ -96,8 +134,12 @@ struct hugemapfs_counters {
 	_IOR(HUGEMAPFS_IOC_TYPE, 2, struct hugemapfs_rule)
 #define HUGEMAPFS_IOC_GET_COUNTERS \
 	_IOR(HUGEMAPFS_IOC_TYPE, 3, struct hugemapfs_counters)
+#define HUGEMAPFS_IOC_SET_FILE_RULES \
+	_IOW(HUGEMAPFS_IOC_TYPE, 4, struct hugemapfs_file_rules)
 
 _Static_assert(sizeof(struct hugemapfs_rule) == 64, "ABI");
+_Static_assert(sizeof(struct hugemapfs_range) == 72, "ABI");
+_Static_assert(sizeof(struct hugemapfs_file_rules) == 24, "ABI");
 _Static_assert(sizeof(struct hugemapfs_counters) == 512, "ABI");
 _Static_assert(HUGEMAPFS_NR_COUNTERS <= HUGEMAPFS_MAX_COUNTERS, "ABI");
 

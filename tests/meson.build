@@ -7,3 +7,10 @@ shared_module('no_passthrough', 'probes/no_passthrough.c',
   name_prefix: '',
   c_args: '-U_FORTIFY_SOURCE',
   override_options: unsanitized)
+
+# The daemon's pure functions, for ctypes.
+shared_module('decisions', 'probes/decisions.c', pure_sources,
+  name_prefix: '',
+  include_directories: top_inc,
+  dependencies: glib_dep,
+  override_options: unsanitized)

@@ -25,8 +25,11 @@ foreach helper : ['mount', 'umount']
 endforeach
 
 executable('hugemap',
+  'cli/batch.c',
   'cli/main.c',
   'cli/output.c',
+  'cli/request.c',
+  'cli/set.c',
   'cli/status.c',
   dependencies: [
     common_dep,

@@ -66,8 +66,8 @@ class Probe(Worker):
     def unmap(self):
         return self.step("unmap")
 
-    def advise(self, advice):
-        return self.step("advise", advice)
+    def advise(self, advice, length=None):
+        return self.step("advise", advice, length or self.length)
 
     def sync(self):
         return self.step("sync")
@@ -82,6 +82,10 @@ class Probe(Worker):
     def verify(self, *, seed=SEED):
         """Read all of the mapping, front to back."""
         return _intact(self.step("verify", seed))
+
+    def visit(self, start, size, *, store=False, seed=SEED):
+        """Read a part of the mapping, or store to it."""
+        return _intact(self.step("visit", seed, start, size, int(store)))
 
     def load(self, count, *, seed=SEED):
         """Load words at random."""

@@ -164,10 +164,10 @@ static int64_t step_unmap(const struct step_args *args)
 	return or_errno(munmap(base, length));
 }
 
-/* advise ADVICE */
+/* advise ADVICE LENGTH */
 static int64_t step_advise(const struct step_args *args)
 {
-	return or_errno(madvise(base, length, (int)args->number[0]));
+	return or_errno(madvise(base, args->number[1], (int)args->number[0]));
 }
 
 static int64_t step_sync(const struct step_args *args)
@@ -236,6 +236,18 @@ static int64_t step_fill(const struct step_args *args)
 static int64_t step_verify(const struct step_args *args)
 {
 	return count_wrong(base, length, args->number[0], file_offset);
+}
+
+/* visit SEED START SIZE STORE: reads or stores one part of the mapping. */
+static int64_t step_visit(const struct step_args *args)
+{
+	uint64_t at = args->number[1];
+
+	if (args->number[3])
+		put_pattern(base + at, args->number[2], args->number[0],
+			    file_offset + at);
+	return count_wrong(base + at, args->number[2], args->number[0],
+			   file_offset + at);
 }
 
 /* shuffle SEED SLICE ORDER: copies out every slice once, in a random order. */
@@ -334,27 +346,17 @@ static int64_t step_nothing(const struct step_args *args)
 int main(void)
 {
 	static const struct step steps[] = {
-		{ "open", 1, step_open },
-		{ "close", 0, step_close },
-		{ "truncate", 1, step_truncate },
-		{ "write", 4, step_write },
-		{ "read", 3, step_read },
-		{ "map", 5, step_map },
-		{ "remap", 1, step_remap },
-		{ "unmap", 0, step_unmap },
-		{ "advise", 1, step_advise },
-		{ "sync", 0, step_sync },
-		{ "fork", 1, step_fork },
-		{ "fill", 2, step_fill },
-		{ "verify", 1, step_verify },
-		{ "shuffle", 3, step_shuffle },
-		{ "load", 2, step_load },
-		{ "work", 1, step_work },
-		{ "store", 3, step_store },
-		{ "paste", 0, step_paste },
-		{ "call", 1, step_call },
-		{ "nothing", 0, step_nothing },
-		{ 0 },
+		{ "open", 1, step_open },	  { "close", 0, step_close },
+		{ "truncate", 1, step_truncate }, { "write", 4, step_write },
+		{ "read", 3, step_read },	  { "map", 5, step_map },
+		{ "remap", 1, step_remap },	  { "unmap", 0, step_unmap },
+		{ "advise", 2, step_advise },	  { "sync", 0, step_sync },
+		{ "fork", 1, step_fork },	  { "fill", 2, step_fill },
+		{ "verify", 1, step_verify },	  { "visit", 4, step_visit },
+		{ "shuffle", 3, step_shuffle },	  { "load", 2, step_load },
+		{ "work", 1, step_work },	  { "store", 3, step_store },
+		{ "paste", 0, step_paste },	  { "call", 1, step_call },
+		{ "nothing", 0, step_nothing },	  { 0 },
 	};
 
 	return steps_serve(steps);

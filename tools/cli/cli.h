@@ -6,6 +6,7 @@
 #include <glib.h>
 #include <json.h>
 #include <libsmartcols.h>
+#include <stdint.h>
 
 enum {
 	CLI_EXIT_OK = 0,
@@ -28,7 +29,19 @@ struct cli_command {
 	int (*run)(int nr_operands, char **operands);
 };
 
+extern const struct cli_command cli_evict;
+extern const struct cli_command cli_set;
 extern const struct cli_command cli_status;
+extern const struct cli_command cli_warm;
+
+/* Opens a file or directory on a hugemapfs mount, or logs why not. */
+int cli_open(const char *path);
+
+/* Logs why a request to the daemon failed. Returns CLI_EXIT_FAILURE. */
+int cli_request_failed(const char *path, int err);
+
+/* Redraws a line on stderr, if that is a terminal. The last call erases it. */
+void cli_progress(const char *name, uint64_t done, uint64_t total);
 
 /* Adds a user's text, in a form that is safe in JSON and on a terminal. */
 void cli_json_add_text(json_object *object, const char *key, const char *text);

@@ -10,6 +10,9 @@
 
 static const struct cli_command *const commands[] = {
 	&cli_status,
+	&cli_set,
+	&cli_warm,
+	&cli_evict,
 };
 
 static void print_usage(FILE *out)

@@ -14,6 +14,14 @@
 
 static gboolean as_json;
 
+/* No limit is JSON's null. */
+static void add_limit(json_object *report, const char *key, uint64_t bytes)
+{
+	json_object_object_add(
+		report, key,
+		bytes == UINT64_MAX ? NULL : json_object_new_uint64(bytes));
+}
+
 static json_object *describe(hmd_mount_entry *mount,
 			     const struct hmd_status *status)
 {
@@ -30,6 +38,11 @@ static json_object *describe(hmd_mount_entry *mount,
 	cli_json_add_text(report, "policy", hmd_policy_names[status->policy]);
 	json_object_object_add(report, "workers",
 			       json_object_new_uint64(status->workers));
+	add_limit(report, "budget", status->budget);
+	add_limit(report, "dirty_high", status->dirty_high);
+	add_limit(report, "dirty_low", status->dirty_low);
+	json_object_object_add(report, "rules",
+			       json_object_new_uint64(status->nr_rules));
 	for (unsigned int i = 0; i < status->nr_counters; i++)
 		json_object_object_add(
 			counters, status->counters[i].name,
@@ -56,7 +69,8 @@ static void print_fields(json_object *fields)
 			text = g_strdup(json_object_get_boolean(value) ? "yes" :
 									 "no");
 		else
-			text = hmd_printable(json_object_get_string(value));
+			text = hmd_printable(json_object_get_string(value) ?:
+						     "none");
 		printf("%-24s %s\n", key, text);
 	}
 }
@@ -67,14 +81,8 @@ static int add_report(json_object *reports, hmd_mount_entry *mount)
 	struct hmd_status status;
 	int err = hmd_client_status(path, &status);
 
-	if (err == -ENOTCONN)
-		return hmd_fail(
-			CLI_EXIT_FAILURE,
-			"%s: the daemon has died; run the same mount command again",
-			path);
 	if (err)
-		return hmd_fail(CLI_EXIT_FAILURE, "%s: %s", path,
-				strerror(-err));
+		return cli_request_failed(path, err);
 	json_object_array_add(reports, describe(mount, &status));
 	return CLI_EXIT_OK;
 }

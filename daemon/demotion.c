@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Splits huge windows that cost more than they save.
+ *
+ * A huge window is dirty as a whole, so it cannot show how much was stored to
+ * it. When scattered huge windows are being dirtied, a sample of them is split,
+ * and the small pages that are then dirtied decide for the file.
+ */
+#include "daemon/cache.h"
+#include "daemon/round.h"
+
+#define SPARSE_PAGES (HMD_WINDOW_PAGES / 8)
+#define DENSE_PAGES (HMD_WINDOW_PAGES / 2)
+#define SPARSE_VOTES 3
+#define DENSE_VERDICT_LASTS (10 * HMD_SEC)
+/* A dense writer's first windows look scattered once, but not twice. */
+#define SUSPICIOUS_ROUNDS 2
+#define SAMPLE_WINDOWS 64
+#define SAMPLE_AT_MOST_ONE_IN 8
+#define RESAMPLE_AFTER (200 * HMD_MSEC)
+
+struct tally {
+	uint64_t sparse;
+	uint64_t dense;
+	uint64_t dirty_huge;
+	/* Rows of adjacent dirty huge windows. */
+	uint64_t rows;
+};
+
+static struct tally take_tally(struct hmd_round *round)
+{
+	struct hmd_mapping *mapping = round->mapping;
+	struct tally tally = {};
+	uint64_t row_end = 0;
+
+	for (size_t i = 0; i < mapping->windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(mapping->windows, i);
+		uint64_t dirty = hmd_round_window_facts(round, window).dirty;
+		bool sampled =
+			hmd_window_set_has(mapping->sample, window->index);
+
+		window->dirty = dirty;
+		if (window->huge) {
+			tally.dirty_huge += window->dirty;
+			tally.rows +=
+				dirty && (!row_end || row_end != window->index);
+			row_end = dirty ? window->index + 1 : row_end;
+		} else if (dirty >= DENSE_PAGES) {
+			tally.dense += window->fresh;
+		} else if (window->fresh) {
+			/* A dense writer may be halfway through it. */
+			hmd_round_revisit(round, HMD_STORES_WATCH);
+		} else if (dirty ? dirty <= SPARSE_PAGES :
+				   sampled && window->present <= SPARSE_PAGES) {
+			tally.sparse++;
+		}
+	}
+	return tally;
+}
+
+static void set_stores(struct hmd_round *round, enum hmd_stores stores)
+{
+	struct hmd_file *file = round->mapping->file;
+
+	file->stores_judged_at = round->now;
+	round->facts.stores = stores;
+	if (file->stores == stores)
+		return;
+	file->stores = stores;
+	hmd_file_habits_changed(file);
+	round->mapping->demoted_to = 0;
+	round->mapping->sparse_votes = 0;
+}
+
+static bool order_demotion(struct hmd_round *round, uint64_t index, bool mapped)
+{
+	struct hmd_job job = { .task = HMD_TASK_DEMOTE, .window = index };
+
+	if (hmd_round_facts(round, index).policy == HMD_POLICY_ALWAYS)
+		return true;
+	if (mapped)
+		job.address = hmd_vma_address(&round->mapping->vma, index);
+	return hmd_round_submit(round, job) || !hmd_round_backlogged(round);
+}
+
+/* Those being dirtied, which may be all there is, and some that may be next. */
+static void split_sample(struct hmd_round *round)
+{
+	struct hmd_mapping *mapping = round->mapping;
+	uint64_t stride =
+		MAX(round->facts.span / SAMPLE_WINDOWS, SAMPLE_AT_MOST_ONE_IN);
+	unsigned int dirty_left = SAMPLE_WINDOWS / 8;
+
+	mapping->sampled_at = round->now;
+	for (size_t i = 0; i < mapping->windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(mapping->windows, i);
+		bool for_dirt = window->dirty && dirty_left;
+
+		if (!window->huge || (!for_dirt && window->index % stride))
+			continue;
+		dirty_left -= for_dirt;
+		order_demotion(round, window->index, true);
+		hmd_window_set_add(&mapping->sample, window->index);
+	}
+	for (uint64_t index =
+		     (round->span.first + stride - 1) / stride * stride;
+	     index < round->span.end; index += stride) {
+		if (hmd_window_set_has(mapping->sample, index) ||
+		    !hmd_cache_begun(round->fd, index))
+			continue;
+		order_demotion(round, index, false);
+		hmd_window_set_add(&mapping->sample, index);
+	}
+}
+
+void hmd_judge_stores(struct hmd_round *round)
+{
+	struct hmd_mapping *mapping = round->mapping;
+	struct hmd_file *file = mapping->file;
+	struct tally tally;
+
+	if (!hmd_vma_storable(&mapping->vma) || !round->modified ||
+	    round->census.frontiers)
+		return;
+
+	tally = take_tally(round);
+	if (tally.dense > tally.sparse) {
+		set_stores(round, HMD_STORES_DENSE);
+	} else if (file->stores != HMD_STORES_DENSE ||
+		   round->now > file->stores_judged_at + DENSE_VERDICT_LASTS) {
+		mapping->sparse_votes += tally.sparse;
+		set_stores(round,
+			   mapping->sparse_votes >= SPARSE_VOTES ||
+					   file->stores == HMD_STORES_SPARSE ?
+				   HMD_STORES_SPARSE :
+				   HMD_STORES_UNKNOWN);
+	}
+
+	/* With none dirty, they have been synced, which is as suspicious. */
+	if (!round->census.huge || tally.dirty_huge > 2 * tally.rows)
+		mapping->suspicion = 0;
+	else if (++mapping->suspicion >= SUSPICIOUS_ROUNDS &&
+		 round->now > mapping->sampled_at + RESAMPLE_AFTER &&
+		 hmd_round_inquire(round) &&
+		 hmd_may_sample_stores(&round->facts))
+		split_sample(round);
+}
+
+/* Cached windows that the program has yet to touch, in one pass per verdict. */
+static void demote_untouched(struct hmd_round *round)
+{
+	uint64_t *at = &round->mapping->demoted_to;
+
+	for (*at = MAX(*at, round->span.first);; (*at)++) {
+		*at = hmd_cache_next(round->fd, *at, round->span.end);
+		if (*at >= round->span.end)
+			return;
+		if (hmd_cache_stat(round->fd, *at, 1).cached ==
+			    HMD_WINDOW_PAGES &&
+		    !order_demotion(round, *at, false))
+			return;
+	}
+}
+
+void hmd_demote(struct hmd_round *round)
+{
+	struct hmd_mapping *mapping = round->mapping;
+	struct hmd_verdict verdict;
+
+	if (round->facts.stores != HMD_STORES_SPARSE &&
+	    !(round->census.huge && round->facts.reading))
+		return;
+	if (!hmd_round_inquire(round))
+		return;
+	verdict = hmd_estimate_demotion(&round->facts);
+	if (!hmd_round_decided(round, "demote", round->span.first, NULL,
+			       verdict))
+		return;
+
+	for (size_t i = 0; i < mapping->windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(mapping->windows, i);
+
+		if (!window->huge || round->now < window->retry_at)
+			continue;
+		if (!order_demotion(round, window->index, true))
+			return;
+		hmd_window_attempted(window, round->now);
+	}
+	if (verdict.reason == HMD_REASON_sparse_stores)
+		demote_untouched(round);
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Makes huge what a program has touched small, or is expected to touch. */
+#include "daemon/cache.h"
+#include "daemon/round.h"
+
+static void order_promotion(struct hmd_round *round, struct hmd_window *window,
+			    const struct hmd_window_facts *facts,
+			    enum hmd_reason reason)
+{
+	struct hmd_mapping *mapping = round->mapping;
+	bool again = hmd_window_set_has(mapping->awaited, window->index);
+	struct hmd_job job = {
+		.task = HMD_TASK_PROMOTE,
+		.window = window->index,
+		.reads = facts->cached < HMD_WINDOW_PAGES,
+	};
+
+	/*
+	 * Leaving the window unmapped shows whether it is used again. But a
+	 * page table that outlived one collapse goes only if we ask for it, and
+	 * locked memory must stay mapped.
+	 */
+	if (reason != HMD_REASON_reused || again ||
+	    mapping->vma.advice & HMD_ADVICE_LOCKED)
+		job.address = hmd_vma_address(&mapping->vma, window->index);
+	if (!hmd_round_submit(round, job))
+		return;
+
+	hmd_window_attempted(window, round->now);
+	if (!job.address) {
+		hmd_window_set_add(&mapping->awaited, window->index);
+		round->facts.promoted++;
+	}
+}
+
+static void consider(struct hmd_round *round, struct hmd_window *window)
+{
+	struct hmd_facts facts = hmd_round_facts(round, window->index);
+	/* The best case, to save asking the page cache about every window. */
+	struct hmd_window_facts known = {
+		.present = window->present,
+		.touches = hmd_window_touches(window),
+		.cached = HMD_WINDOW_PAGES,
+		.copied = window->copied,
+	};
+	struct hmd_verdict verdict = hmd_estimate_promotion(&facts, &known);
+
+	if (verdict.yes || hmd_depends_on_misses(&facts, &known, &verdict)) {
+		if (round->now < window->retry_at) {
+			hmd_round_revisit(round, window->retry_at - round->now);
+			return;
+		}
+		known = hmd_round_window_facts(round, window);
+		verdict = hmd_estimate_promotion(&facts, &known);
+	}
+	if (hmd_round_decided(round, "promote", window->index, &known, verdict))
+		order_promotion(round, window, &known, verdict.reason);
+	/* These change with time alone, so no fault will bring us back. */
+	else if (verdict.reason == HMD_REASON_unproven ||
+		 verdict.reason == HMD_REASON_stored_to ||
+		 verdict.reason == HMD_REASON_direct ||
+		 verdict.reason == HMD_REASON_pressure)
+		hmd_round_wait(round);
+}
+
+/* Without the module, a profile's I/O size is met by reading the rest after. */
+static void complete_block(struct hmd_round *round,
+			   const struct hmd_window *window)
+{
+	struct hmd_segment segment = hmd_round_segment(round, window->index);
+	uint64_t count = segment.profile.io_size / HMD_WINDOW_SIZE;
+	struct hmd_job job = { .reads = true };
+
+	if (!count || !window->fresh || round->scene->daemon->module_fd >= 0)
+		return;
+	job.task = segment.profile.page == HMD_PAGE_HUGE ? HMD_TASK_FILL :
+							   HMD_TASK_FILL_SMALL;
+	for (job.window = window->index / count * count;
+	     count-- && job.window < round->span.end; job.window++)
+		if (job.window != window->index ||
+		    job.task == HMD_TASK_FILL_SMALL)
+			hmd_round_submit(round, job);
+}
+
+static bool fill_window(struct hmd_round *round, const struct hmd_facts *facts,
+			uint64_t window)
+{
+	struct hmd_job job = {
+		.task = HMD_TASK_FILL,
+		.window = window,
+		.reads = true,
+	};
+
+	if (hmd_cache_begun(round->fd, window)) {
+		/* Otherwise it is collapsed if the program comes to it. */
+		if (facts->can_collapse && !facts->eager_by_rule)
+			return true;
+		job.task = HMD_TASK_PROMOTE;
+	}
+	if (hmd_is_eager_probe(facts, window))
+		return true;
+	return hmd_round_submit(round, job) || !hmd_round_backlogged(round);
+}
+
+/* Goes once through the mapping, a part in each round. */
+static void fill_eagerly(struct hmd_round *round)
+{
+	uint64_t *at = &round->mapping->filled_to;
+
+	for (*at = MAX(*at, round->span.first); *at < round->span.end;) {
+		struct hmd_facts facts = hmd_round_facts(round, *at);
+		uint64_t end =
+			MIN(hmd_round_segment(round, *at).end, round->span.end);
+
+		/* The module has them huge at first touch, and no earlier. */
+		if ((round->scene->daemon->module_fd >= 0 &&
+		     !facts.eager_by_rule) ||
+		    !hmd_round_decided(round, "map eagerly", *at, NULL,
+				       hmd_estimate_eager(&facts)))
+			*at = end;
+		for (; *at < end; (*at)++)
+			if (!fill_window(round, &facts, *at))
+				return;
+	}
+}
+
+void hmd_promote(struct hmd_round *round)
+{
+	struct hmd_mapping *mapping = round->mapping;
+
+	if ((round->census.huge == round->census.touched && !round->segments &&
+	     mapping->filled_to >= round->span.end) ||
+	    !hmd_round_inquire(round))
+		return;
+
+	for (size_t i = 0; i < mapping->windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(mapping->windows, i);
+
+		if (hmd_round_backlogged(round)) {
+			hmd_round_wait(round);
+			break;
+		}
+		if (!window->huge)
+			consider(round, window);
+		complete_block(round, window);
+	}
+	fill_eagerly(round);
+}

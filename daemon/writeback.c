@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Above dirty_high, starts writing whole windows out in file order, down to
+ * dirty_low. This only ever adds to what the kernel and msync() write.
+ */
+#include "daemon/cache.h"
+#include "daemon/round.h"
+
+#define CHECK_EVERY (20 * HMD_MSEC)
+#define STAY_BEHIND 2
+#define WINDOWS_PER_ROUND 64
+/* Until some have stayed clean, little is risked on a mapping. */
+#define WINDOWS_ON_TRIAL 4
+#define WHOLE_PAGES (HMD_WINDOW_PAGES / 2)
+#define REDIRTIED_PAUSE (5 * HMD_SEC)
+
+static uint64_t count_dirty(struct hmd_round *round)
+{
+	struct hmd_mapping *mapping = round->mapping;
+	uint64_t pages = 0;
+
+	for (size_t i = 0; i < mapping->windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(mapping->windows, i);
+		uint64_t dirty =
+			hmd_cache_stat(round->fd, window->index, 1).dirty;
+
+		pages += dirty;
+		window->dirty = dirty >= WHOLE_PAGES;
+	}
+	return pages * HMD_PAGE_SIZE;
+}
+
+/*
+ * Stores to a dirty page leave no trace. The only sign that windows are still
+ * being dirtied is that those just written are dirty again.
+ */
+static bool redirtied(struct hmd_round *round)
+{
+	GArray *windows = round->mapping->windows;
+	bool found = false;
+
+	for (size_t i = 0; i < windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(windows, i);
+
+		found |= window->written && window->dirty;
+		window->written = false;
+	}
+	return found;
+}
+
+static bool near_writer(GArray *windows, size_t at)
+{
+	const struct hmd_window *window = hmd_window_of(windows, at);
+
+	for (size_t ahead = 0; ahead <= STAY_BEHIND; ahead++) {
+		if (at + ahead == windows->len ||
+		    window[ahead].index != window->index + ahead)
+			return window[ahead - 1].run;
+		if (window[ahead].frontier)
+			return true;
+	}
+	return false;
+}
+
+static void write_windows(struct hmd_round *round, uint64_t count)
+{
+	GArray *windows = round->mapping->windows;
+
+	for (size_t i = 0; count && i < windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(windows, i);
+		struct hmd_job job = { .task = HMD_TASK_WRITE,
+				       .window = window->index };
+
+		if (window->dirty && !near_writer(windows, i) &&
+		    hmd_round_submit(round, job)) {
+			window->written = true;
+			count--;
+		}
+	}
+}
+
+void hmd_write_back(struct hmd_round *round)
+{
+	const struct hmd_options *options = &round->settings->options;
+	struct hmd_mapping *mapping = round->mapping;
+	struct hmd_writeback *state = &mapping->writeback;
+	struct hmd_scene *scene = round->scene;
+	bool on_trial = !state->trusted && !round->census.frontiers;
+	uint64_t excess;
+
+	/* A deleted file's data may never have to be written at all. */
+	if (!hmd_vma_storable(&mapping->vma) || round->unlinked ||
+	    options->policy == HMD_POLICY_NEVER ||
+	    scene->storable_windows * HMD_WINDOW_SIZE <= options->dirty_low)
+		return;
+	if (round->now < state->next_check) {
+		hmd_round_revisit(round, state->next_check - round->now);
+		return;
+	}
+
+	scene->dirty_bytes -= state->dirty_bytes;
+	state->dirty_bytes = count_dirty(round);
+	scene->dirty_bytes += state->dirty_bytes;
+	if (scene->dirty_bytes > options->dirty_high)
+		scene->writing = true;
+	else if (scene->dirty_bytes <= options->dirty_low)
+		scene->writing = false;
+	/* The kernel cleans windows too, and tells nobody. */
+	if (state->dirty_bytes)
+		hmd_round_wait(round);
+	if (!scene->writing || (mapping->ticket && mapping->ticket->pending))
+		return;
+
+	state->next_check = round->now + CHECK_EVERY;
+	if (redirtied(round)) {
+		state->next_check = round->now + REDIRTIED_PAUSE;
+		state->trusted = false;
+		return;
+	}
+	state->trusted = true;
+	excess =
+		(scene->dirty_bytes - options->dirty_low - 1) / HMD_WINDOW_SIZE;
+	write_windows(round, MIN(excess + 1, on_trial ? WINDOWS_ON_TRIAL :
+							WINDOWS_PER_ROUND));
+}

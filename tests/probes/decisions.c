@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Lets Python name the fields of the daemon's structures, not lay them out. */
+#include <string.h>
+
+#include "daemon/estimator.h"
+#include "daemon/window.h"
+
+int set_fact(struct hmd_facts *facts, const char *name, uint64_t value);
+int set_window_fact(struct hmd_window_facts *facts, const char *name,
+		    uint64_t value);
+void follow(uint16_t *present, uint16_t *runs, bool *frontiers, size_t count,
+	    size_t surveys);
+
+#define SET(field)                    \
+	if (!strcmp(name, #field)) {  \
+		facts->field = value; \
+		return 0;             \
+	}
+
+int set_fact(struct hmd_facts *facts, const char *name, uint64_t value)
+{
+	HMD_FACTS(SET)
+	return -1;
+}
+
+int set_window_fact(struct hmd_window_facts *facts, const char *name,
+		    uint64_t value)
+{
+	HMD_WINDOW_FACTS(SET)
+	return -1;
+}
+
+/* @present has @count page counts for each survey; UINT16_MAX is a huge page. */
+void follow(uint16_t *present, uint16_t *runs, bool *frontiers, size_t count,
+	    size_t surveys)
+{
+	g_autoptr(GArray) before =
+		g_array_new(FALSE, FALSE, sizeof(struct hmd_window));
+
+	for (; surveys--; present += count) {
+		GArray *after =
+			g_array_new(FALSE, FALSE, sizeof(struct hmd_window));
+
+		for (size_t i = 0; i < count; i++) {
+			struct hmd_window window = {
+				.index = i,
+				.present = MIN(present[i], 512),
+				.huge = present[i] == UINT16_MAX,
+			};
+
+			if (present[i])
+				g_array_append_val(after, window);
+		}
+		hmd_windows_follow(before, after, false);
+		g_array_unref(before);
+		before = after;
+	}
+	for (size_t i = 0; i < before->len; i++) {
+		const struct hmd_window *window = hmd_window_of(before, i);
+
+		runs[window->index] = window->run;
+		frontiers[window->index] = window->frontier;
+	}
+}
