@@ -132,6 +132,45 @@ static int report_file(const struct hmd_daemon *daemon,
 	return 0;
 }
 
+_Static_assert(2 * HMD_MAX_RANGED_RULES + 1 <= HMD_MAX_HUGE_RANGES,
+	       "the reply holds every segment");
+
+static uint64_t first_byte(uint64_t window)
+{
+	return window == UINT64_MAX ? window : window * HMD_WINDOW_SIZE;
+}
+
+static int note_mapping(const struct hmd_daemon *daemon,
+			const struct hmfs_file *lower, pid_t tid,
+			struct hmd_first_touch *reply)
+{
+	static const struct hmd_segment whole = { .end = UINT64_MAX };
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
+	g_autoptr(hmd_file_ref) file =
+		hmd_files_get(daemon->files, lower->ino, lower->fd);
+	g_autoptr(GArray) segments = NULL;
+
+	hmd_tracker_expect(daemon->tracker, tid, true);
+	if (!file || hmd_file_has_direct_writer(file))
+		return 0;
+
+	segments = hmd_file_segments(file, lower->fd, settings);
+	for (size_t i = 0; i < (segments ? segments->len : 1); i++) {
+		const struct hmd_segment *segment =
+			segments ? &g_array_index(segments, struct hmd_segment,
+						  i) :
+				   &whole;
+
+		if (hmd_profile_policy(&segment->profile,
+				       settings->options.policy) !=
+		    HMD_POLICY_ALWAYS)
+			continue;
+		reply->huge[reply->count].start = first_byte(segment->first);
+		reply->huge[reply->count++].end = first_byte(segment->end);
+	}
+	return 0;
+}
+
 int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		void *arg, const struct hmfs_caller *caller)
 {
@@ -152,6 +191,8 @@ int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		return hmd_tracker_explain(daemon->tracker, file->ino, arg);
 	case HMD_IOC_FILE_STATUS:
 		return report_file(daemon, file, arg);
+	case HMD_IOC_MAPPED:
+		return note_mapping(daemon, file, caller->tid, arg);
 	default:
 		return -ENOTTY;
 	}

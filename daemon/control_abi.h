@@ -82,12 +82,24 @@ struct hmd_file_status {
 	uint32_t read_densely;
 };
 
+#define HMD_MAX_HUGE_RANGES 64
+
+/* The caller has mapped the file. These bytes should be huge from the start. */
+struct hmd_first_touch {
+	uint32_t count;
+	struct {
+		uint64_t start;
+		uint64_t end;
+	} huge[HMD_MAX_HUGE_RANGES];
+};
+
 #define HMD_IOC_STATUS _IOR(HMFS_CONTROL_TYPE, 1, struct hmd_status)
 #define HMD_IOC_CHANGE _IOWR(HMFS_CONTROL_TYPE, 2, struct hmd_change)
 #define HMD_IOC_WARM _IOWR(HMFS_CONTROL_TYPE, 3, struct hmd_batch)
 #define HMD_IOC_EVICT _IOWR(HMFS_CONTROL_TYPE, 4, struct hmd_batch)
 #define HMD_IOC_EXPLAIN _IOWR(HMFS_CONTROL_TYPE, 5, struct hmd_explanation)
 #define HMD_IOC_FILE_STATUS _IOR(HMFS_CONTROL_TYPE, 6, struct hmd_file_status)
+#define HMD_IOC_MAPPED _IOR(HMFS_CONTROL_TYPE, 32, struct hmd_first_touch)
 
 _Static_assert(sizeof(struct hmd_status) <= _IOC_SIZEMASK, "fits an ioctl");
 _Static_assert(sizeof(struct hmd_change) <= _IOC_SIZEMASK, "fits an ioctl");

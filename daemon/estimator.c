@@ -291,7 +291,7 @@ struct hmd_verdict hmd_estimate_drop_behind(const struct hmd_facts *facts)
 	if (facts->advice & HMD_ADVICE_LOCKED)
 		return VERDICT(no_gain);
 	/* Its start would be gone before a second pass could use it. */
-	if (facts->span > facts->room || facts->budget_left < 2 * MIN_LEAD)
+	if (facts->span > facts->room || facts->budget_left / 2 < MIN_LEAD)
 		return VERDICT(one_pass);
 	return VERDICT(no_gain);
 }

@@ -35,11 +35,13 @@ struct hmd_settings *hmd_settings_get(void)
 
 static void replace(struct hmd_settings *settings)
 {
-	g_autoptr(hmd_settings_ref) old = current;
+	struct hmd_settings *old = current;
 
 	g_mutex_lock(&current_lock);
 	current = settings;
 	g_mutex_unlock(&current_lock);
+	if (old)
+		hmd_settings_put(old);
 }
 
 static struct hmd_settings *begin_change(void)

@@ -14,3 +14,8 @@ shared_module('decisions', 'probes/decisions.c', pure_sources,
   include_directories: top_inc,
   dependencies: glib_dep,
   override_options: unsanitized)
+
+executable('heapprobe', 'probes/heapprobe.c',
+  c_args: '-fno-builtin',
+  dependencies: threads_dep,
+  override_options: unsanitized)

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 helper_dir = get_option('mounthelperdir')
+preload_dir = get_option('prefix') / get_option('libdir') / 'hugemapfs'
 
 # Built and installed beside the mount helper, which looks for it there.
 executable('hugemapd', daemon_sources,
@@ -28,12 +29,29 @@ executable('hugemap',
   'cli/batch.c',
   'cli/main.c',
   'cli/output.c',
+  'cli/preloadable.c',
   'cli/request.c',
+  'cli/run.c',
   'cli/set.c',
   'cli/status.c',
+  c_args: '-DPRELOAD_DIRECTORY="@0@"'.format(preload_dir),
   dependencies: [
     common_dep,
     dependency('json-c', include_type: 'system'),
     dependency('smartcols', include_type: 'system'),
   ],
   install: true)
+
+# It goes into programs that were built without sanitizers.
+shared_module('hugemap-run',
+  'preload/announce.c',
+  'preload/heap.c',
+  'preload/heap_file.c',
+  'preload/init.c',
+  include_directories: top_inc,
+  dependencies: dependency('jemalloc').partial_dependency(compile_args: true, includes: true),
+  gnu_symbol_visibility: 'hidden',
+  link_args: ['-Wl,-z,initfirst', '-Wl,-z,now'],
+  override_options: ['b_sanitize=none'],
+  install: true,
+  install_dir: preload_dir)

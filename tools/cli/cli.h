@@ -25,17 +25,23 @@ struct cli_command {
 	/* The end of --help: an example, and exit codes beyond the usual. */
 	const char *epilogue;
 	const GOptionEntry *options;
+	/* Options after the first operand are not its own. */
+	gboolean options_first;
 	/* @operands is what remains once @options are parsed. */
 	int (*run)(int nr_operands, char **operands);
 };
 
 extern const struct cli_command cli_evict;
+extern const struct cli_command cli_run;
 extern const struct cli_command cli_set;
 extern const struct cli_command cli_status;
 extern const struct cli_command cli_warm;
 
 /* Opens a file or directory on a hugemapfs mount, or logs why not. */
 int cli_open(const char *path);
+
+/* Why @program would ignore LD_PRELOAD, for g_free(), or NULL. */
+char *cli_why_not_preloadable(const char *program);
 
 /* Logs why a request to the daemon failed. Returns CLI_EXIT_FAILURE. */
 int cli_request_failed(const char *path, int err);

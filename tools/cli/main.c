@@ -9,10 +9,7 @@
 #include "tools/cli/cli.h"
 
 static const struct cli_command *const commands[] = {
-	&cli_status,
-	&cli_set,
-	&cli_warm,
-	&cli_evict,
+	&cli_status, &cli_set, &cli_warm, &cli_evict, &cli_run,
 };
 
 static void print_usage(FILE *out)
@@ -37,6 +34,7 @@ static int run_command(const struct cli_command *command, int argc, char **argv)
 	int first = 1;
 
 	g_set_prgname(name);
+	g_option_context_set_strict_posix(parser, command->options_first);
 	g_option_context_set_summary(parser, command->summary);
 	g_option_context_set_description(parser, command->epilogue);
 	g_option_context_add_main_entries(parser, command->options, NULL);

@@ -1,0 +1,146 @@
+# SPDX-License-Identifier: GPL-2.0
+"""hugemap run: a heap in files, and mappings announced as they are made."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness import BUILD
+from harness.probe import write_pattern
+from hmlab import MIB
+from hmlab.process import run, wait_for
+from hmlab.volume import evict
+
+HEAPPROBE = BUILD / "tests" / "heapprobe"
+LIMIT = 48 * MIB
+
+native = pytest.mark.on("loop")
+
+
+def with_heap(mounted, *command):
+    return ("hugemap", "run", "--heap", mounted.path, "--", *command)
+
+
+def limited(group, *command):
+    return ("sh", "-c", 'echo $$ >"$0" && exec "$@"', group.path / "cgroup.procs", *command)
+
+
+def free_space(path):
+    return shutil.disk_usage(path).free
+
+
+@pytest.mark.on("loop", "nvme")
+def test_allocations_of_every_kind(mounted):
+    for use in ("kinds", "resize", "family", "threads"):
+        run(*with_heap(mounted, HEAPPROBE, use))
+    assert os.listdir(mounted.lower) == []
+
+
+@native
+def test_the_probe_notices_a_heap_that_is_in_memory(setup):
+    assert "in_a_file" in run(HEAPPROBE, "kinds", check=False).stderr
+
+
+@native
+def test_cxx_new_and_programs_that_are_executed_get_the_heap(mounted):
+    script = (
+        "import ctypes; new = ctypes.CDLL(None)._Znwm; new.restype = ctypes.c_void_p;"
+        "ctypes.memset(new(1 << 23), 1, 1 << 23); print(open('/proc/self/maps').read())"
+    )
+    maps = run(*with_heap(mounted, "env", sys.executable, "-c", script)).stdout
+    assert f"{mounted.path}/" in maps
+
+
+@native
+@pytest.mark.volume(size=320 * MIB)
+def test_full_volume_fails_malloc_and_fork_and_freeing_gives_it_back(mounted):
+    run(*with_heap(mounted, HEAPPROBE, "full"))
+
+
+@native
+def test_signal_passes_through_and_nothing_is_left(mounted):
+    before = free_space(mounted.lower)
+    with subprocess.Popen(with_heap(mounted, HEAPPROBE, "hold"), stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        held = free_space(mounted.lower)
+        program.kill()
+    assert program.returncode == -signal.SIGKILL
+    wait_for(lambda: free_space(mounted.lower) >= max(held + 60 * MIB, before - MIB), "the space")
+    assert os.listdir(mounted.lower) == []
+
+
+@native
+def test_arguments_and_exit_status_pass_through(mounted):
+    script = 'printf "[%s]" "$@"; exit 42'
+    words = ("--heap", "--", "a b", "--help")
+    result = run("hugemap", "run", "sh", "-c", script, "sh", *words, check=False)
+    assert (result.returncode, result.stdout) == (42, "[--heap][--][a b][--help]")
+
+
+@native
+def test_what_cannot_be_preloaded_is_refused(mounted, control):
+    setuid = shutil.copy("/bin/true", control / "setuid")
+    os.chown(setuid, 65534, 0)
+    setuid.chmod(0o4755)
+    script = control / "script"
+    script.write_text("#! /sbin/ldconfig -V\n")
+    script.chmod(0o755)
+    for command, status, says in [
+        (with_heap(mounted, "/sbin/ldconfig", "-V"), 126, "statically linked"),
+        (with_heap(mounted, script), 126, "ldconfig is statically linked"),
+        (with_heap(mounted, setuid), 126, "is setuid"),
+        (with_heap(mounted, control / "absent"), 127, "No such file"),
+        (("hugemap", "run", "--heap", control / "absent", "true"), 125, "heap's files"),
+    ]:
+        result = run(*command, check=False)
+        assert (result.returncode, result.stdout) == (status, "")
+        assert says in result.stderr
+
+
+def outlives_the_limit(mounted, cgroup, *command):
+    plain = cgroup(LIMIT)
+    assert run(*limited(plain, *command), check=False).returncode == -signal.SIGKILL
+    assert plain.oom_kills()
+    return run(*limited(cgroup(LIMIT), *with_heap(mounted, *command))).stdout
+
+
+@native
+def test_numpy_works_on_four_times_its_limit(mounted, cgroup):
+    count = 2 * LIMIT // 8
+    script = f"import numpy; a = numpy.arange({count}); b = a * 3; b -= a; print(b.sum())"
+    output = outlives_the_limit(mounted, cgroup, sys.executable, "-c", script)
+    assert int(output) == count * (count - 1)
+
+
+@native
+def test_sort_works_on_four_times_its_limit(mounted, control, cgroup):
+    count, padding = 4 * LIMIT // 512, "x" * 504
+    with (control / "in").open("w") as lines:
+        lines.writelines(f"{i ^ 0xFF:07}{padding}\n" for i in range(count))
+    command = ("env", "LC_ALL=C", "sort", "-S", "1G", "-o", control / "out", control / "in")
+    outlives_the_limit(mounted, cgroup, *command)
+    with (control / "out").open() as lines:
+        assert [int(line[:7]) for line in lines] == list(range(count))
+
+
+@pytest.mark.on("loop", "nvme-nomodule")
+@pytest.mark.parametrize(("policy", "huge_kib"), [("always", 2048), ("auto", 0)])
+def test_first_touch_is_huge_without_the_module_if_the_policy_says(mount, lower, policy, huge_kib):
+    evict(write_pattern(lower / "file", 16 * MIB))
+    mounted = mount(f"policy={policy}")
+    # The daemon is stopped before the touch, so only the announcement can have helped.
+    script = (
+        "import mmap, os, signal, sys\n"
+        "data = mmap.mmap(os.open(sys.argv[1], os.O_RDONLY), 0, prot=mmap.PROT_READ)\n"
+        f"os.kill({mounted.pid}, signal.SIGSTOP)\n"
+        "data[5 << 20]\n"
+        "smaps = open('/proc/self/smaps').read().split(sys.argv[1])[1]\n"
+        f"os.kill({mounted.pid}, signal.SIGCONT)\n"
+        "print(smaps.split('FilePmdMapped:')[1].split()[0])"
+    )
+    result = run("hugemap", "run", sys.executable, "-Sc", script, mounted.path / "file")
+    assert int(result.stdout) == huge_kib

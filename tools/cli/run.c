@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+/* hugemap run: becomes a program, with the library of tools/preload/ in it. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/log.h"
+#include "daemon/mount_table.h"
+#include "daemon/util.h"
+#include "tools/cli/cli.h"
+#include "tools/preload/preload.h"
+
+/* As env(1) has them. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+static char *heap;
+
+static int set_heap(void)
+{
+	g_autofree char *path = realpath(heap, NULL);
+	g_autoptr(hmd_mount_entry) mount = hmd_mount_entry_of(heap);
+	hmd_autoclose int fd = -1;
+
+	if (path)
+		fd = open(path, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+	if (fd < 0 || fallocate(fd, 0, 0, HMD_WINDOW_SIZE))
+		return hmd_fail(-errno,
+				"cannot make the heap's files in %s: %s", heap,
+				strerror(errno));
+	if (!mount || !hmd_is_hugemapfs(mount))
+		hmd_log(LOG_NOTICE,
+			"%s is not on a hugemapfs mount, so page sizes are left to its filesystem",
+			heap);
+	g_setenv(PRELOAD_HEAP_VARIABLE, path, TRUE);
+	return 0;
+}
+
+/* Only mounts without the module need to be told of mappings. */
+static void set_devices(void)
+{
+	g_autoptr(hmd_mount_table) table = hmd_mount_table_read();
+	g_autoptr(hmd_mount_iter) iter = mnt_new_iter(MNT_ITER_FORWARD);
+	g_autoptr(GString) list = g_string_new(NULL);
+	hmd_mount_entry *mount;
+
+	while (!mnt_table_next_fs(table, iter, &mount))
+		if (mnt_fs_match_fstype(mount, "fuse.hugemapfs"))
+			g_string_append_printf(
+				list, "%s%" PRIu64, list->len ? "," : "",
+				(uint64_t)mnt_fs_get_devno(mount));
+	g_setenv(PRELOAD_DEVICES_VARIABLE, list->str, TRUE);
+}
+
+static int set_preload(void)
+{
+	g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
+	g_autofree char *dir = g_path_get_dirname(self ?: "/");
+	g_autofree char *beside = g_build_filename(dir, PRELOAD_LIBRARY, NULL);
+	/* A build tree has it beside the command. */
+	const char *library = access(beside, F_OK) ? PRELOAD_DIRECTORY
+				      "/" PRELOAD_LIBRARY :
+						     beside;
+	g_autofree char *list = NULL;
+
+	if (access(library, R_OK))
+		return hmd_fail(-errno, "cannot read %s: %s", library,
+				strerror(errno));
+	if (strpbrk(library, " :"))
+		return hmd_fail(
+			-EINVAL,
+			"LD_PRELOAD cannot name %s, which has a space or a colon in it",
+			library);
+	list = g_strjoin(" ", library, heap ? PRELOAD_ALLOCATOR : "",
+			 g_getenv("LD_PRELOAD"), NULL);
+	g_setenv("LD_PRELOAD", g_strstrip(list), TRUE);
+	return 0;
+}
+
+static int run_program(int nr_words, char **words)
+{
+	g_autofree char *path = NULL;
+	g_autofree char *why_not = NULL;
+
+	if (!nr_words)
+		return hmd_fail(PRELOAD_EXIT_FAILURE,
+				"give a program; see 'hugemap run --help'");
+
+	path = g_find_program_in_path(words[0]);
+	why_not = path ? cli_why_not_preloadable(path) : NULL;
+	if (why_not)
+		return hmd_fail(
+			EXIT_CANNOT_RUN,
+			"%s, so no library can be preloaded into it; run it without 'hugemap run'",
+			why_not);
+	if ((heap && set_heap()) || set_preload())
+		return PRELOAD_EXIT_FAILURE;
+	set_devices();
+
+	execvp(words[0], words);
+	return hmd_fail(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN,
+			"cannot run %s: %s", words[0], strerror(errno));
+}
+
+static const GOptionEntry options[] = {
+	{ "heap", 0, 0, G_OPTION_ARG_FILENAME, &heap,
+	  "Keep allocations of 1 MiB or more in files here", "DIR" },
+	{},
+};
+
+const struct cli_command cli_run = {
+	.name = "run",
+	.operands = "[--] PROGRAM [ARGUMENT...]",
+	.summary =
+		"Run a program with its heap on storage, or its mappings announced",
+	.epilogue =
+		"Example:\n  hugemap run --heap /mnt/huge/tmp -- sort -S 64G big.txt\n\n"
+		"Exit status: the program's; 125 if hugemap fails, 126 if the program cannot\n"
+		"be run or preloaded, 127 if it is not found.\n",
+	.options = options,
+	.options_first = TRUE,
+	.run = run_program,
+};

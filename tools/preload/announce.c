@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Tells the daemon of each mapping as it is made, which FUSE cannot do. */
+#undef _FILE_OFFSET_BITS
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "daemon/control_abi.h"
+#include "daemon/util.h"
+#include "tools/preload/preload.h"
+
+#define MAX_DEVICES 256
+
+static dev_t devices[MAX_DEVICES];
+static size_t nr_devices;
+
+void preload_announce_init(const char *list)
+{
+	char *end;
+
+	for (; list && *list && nr_devices < MAX_DEVICES; list = end + !!*end)
+		devices[nr_devices++] = strtoull(list, &end, 10);
+}
+
+static bool is_ours(int fd)
+{
+	struct stat st;
+
+	if (!nr_devices || fstat(fd, &st) || !S_ISREG(st.st_mode))
+		return false;
+	for (size_t i = 0; i < nr_devices; i++)
+		if (devices[i] == st.st_dev)
+			return true;
+	return false;
+}
+
+/* Only a process itself can ask for huge pages at its first touch. */
+static void announce(char *memory, size_t size, int fd, uint64_t offset)
+{
+	struct hmd_first_touch reply;
+
+	if (ioctl(fd, HMD_IOC_MAPPED, &reply))
+		return;
+	for (uint32_t i = 0; i < reply.count; i++) {
+		uint64_t start = reply.huge[i].start;
+		uint64_t end = reply.huge[i].end;
+
+		start = start > offset ? start - offset : 0;
+		end = end > offset ? end - offset : 0;
+		if (end > size)
+			end = size;
+		if (start < end)
+			madvise(memory + start, end - start, MADV_HUGEPAGE);
+	}
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+/* dlsym() may allocate, and the allocator calls this, so go to the kernel. */
+preload_export void *mmap(void *hint, size_t size, int prot, int flags, int fd,
+			  off_t offset)
+{
+	void *memory = (void *)syscall(SYS_mmap, hint, size, (long)prot,
+				       (long)flags, (long)fd, offset);
+	int saved = errno;
+
+	if (memory != MAP_FAILED && !(flags & MAP_ANONYMOUS) &&
+	    size >= HMD_WINDOW_SIZE && is_ours(fd))
+		announce(memory, size, fd, offset);
+	errno = saved;
+	return memory;
+}
+
+preload_export void *mmap64(void *hint, size_t size, int prot, int flags,
+			    int fd, off64_t offset)
+	__attribute__((alias("mmap")));
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
