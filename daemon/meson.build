@@ -5,6 +5,8 @@ mount_dep = dependency('mount', include_type: 'system')
 common_lib = static_library('hmdcommon',
   'client.c',
   'estimator.c',
+  'extents/layout.c',
+  'extents/volume.c',
   'log.c',
   'mount_table.c',
   'options.c',

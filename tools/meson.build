@@ -27,6 +27,7 @@ endforeach
 
 executable('hugemap',
   'cli/batch.c',
+  'cli/device.c',
   'cli/main.c',
   'cli/output.c',
   'cli/preloadable.c',
@@ -37,7 +38,9 @@ executable('hugemap',
   c_args: '-DPRELOAD_DIRECTORY="@0@"'.format(preload_dir),
   dependencies: [
     common_dep,
+    dependency('blkid', include_type: 'system'),
     dependency('json-c', include_type: 'system'),
+    dependency('libndctl', include_type: 'system'),
     dependency('smartcols', include_type: 'system'),
   ],
   install: true)

@@ -12,6 +12,7 @@ BUILD = """
     gcc libc6-dev meson ninja-build pkg-config
     libcap-dev libglib2.0-dev libinih-dev libjemalloc-dev libjson-c-dev libmount-dev libnuma-dev
     libsmartcols-dev xfslibs-dev
+    libblkid-dev libndctl-dev
     liblmdb-dev libpmem2-dev libsqlite3-dev
 """
 DEMO = "mount util-linux xfsprogs"
