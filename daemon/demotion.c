@@ -119,9 +119,14 @@ void hmd_judge_stores(struct hmd_round *round)
 	struct hmd_file *file = mapping->file;
 	struct tally tally;
 
-	if (!hmd_vma_storable(&mapping->vma) || !round->modified ||
-	    round->census.frontiers)
+	if (!hmd_vma_storable(&mapping->vma) || !round->modified)
 		return;
+	/* Behind a stream, the dirty windows are a row. Commits leave none. */
+	if (round->now < mapping->streaming_until &&
+	    hmd_cache_stat(round->fd, mapping->stream_at - 1, 1).dirty) {
+		mapping->suspicion = 0;
+		return;
+	}
 
 	tally = take_tally(round);
 	if (tally.dense > tally.sparse) {

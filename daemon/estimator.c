@@ -196,7 +196,7 @@ struct hmd_verdict hmd_estimate_lead(const struct hmd_facts *facts,
 		return verdict;
 	if (!asked_for(facts) && !promised && run < MIN_RUN)
 		return VERDICT(sparse);
-	if (!asked_for(facts) && !run && facts->storable)
+	if (!asked_for(facts) && facts->storable && (!run || facts->syncing))
 		return VERDICT(stored_to);
 	if (!facts->budget_left)
 		return VERDICT(budget);

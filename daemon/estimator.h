@@ -33,6 +33,8 @@ struct hmd_facts {
 	bool direct_writer;
 	/* The program has waited for the device since the last look. */
 	bool reading;
+	/* Its stream stores, and has each piece written out before the next. */
+	bool syncing;
 	bool mostly_holes;
 	/* The file's last reader went all over it, in no order. */
 	bool read_densely_before;
@@ -80,13 +82,13 @@ struct hmd_window_facts {
 	X(stores)                                                            \
 	X(eager_by_rule)                                                     \
 	X(lazy_by_rule)                                                      \
-	X(can_collapse) X(storable) X(direct_writer) X(reading)              \
-		X(mostly_holes) X(read_densely_before) X(quiet) X(span)      \
-			X(touched) X(huge) X(streams) X(touches) X(promoted) \
-				X(reused) X(cpu_time) X(misses) X(room)      \
-					X(budget_left) X(free_huge_pages)    \
-						X(pressure) X(miss_time)     \
-							X(window_time)
+	X(can_collapse)                                                      \
+	X(storable) X(direct_writer) X(reading) X(syncing) X(mostly_holes)   \
+		X(read_densely_before) X(quiet) X(span) X(touched) X(huge)   \
+			X(streams) X(touches) X(promoted) X(reused)          \
+				X(cpu_time) X(misses) X(room) X(budget_left) \
+					X(free_huge_pages) X(pressure)       \
+						X(miss_time) X(window_time)
 #define HMD_WINDOW_FACTS(X) X(present) X(touches) X(cached) X(dirty) X(copied)
 
 /* X(name, says yes, description) */

@@ -214,8 +214,8 @@ static void run_round(struct hmd_round *round)
 	if (!survey(round)) {
 		gather_facts(round);
 		if (round->census.touched) {
-			hmd_judge_stores(round);
 			hmd_serve_streams(round);
+			hmd_judge_stores(round);
 			hmd_demote(round);
 			hmd_promote(round);
 			hmd_write_back(round);

@@ -43,6 +43,9 @@ struct hmd_mapping {
 
 	/* How many windows it has gone through in order. */
 	uint64_t streamed;
+	/* Where a stream was last seen, and until when it counts as alive. */
+	uint64_t stream_at;
+	uint64_t streaming_until;
 	bool read_densely;
 
 	/* Promoted and left unmapped, and how many such have come back. */

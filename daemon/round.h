@@ -63,10 +63,10 @@ bool hmd_round_decided(const struct hmd_round *round, const char *question,
 		       struct hmd_verdict verdict);
 
 /* The steps of a round, in order. */
-void hmd_judge_stores(struct hmd_round *round);
 void hmd_serve_streams(struct hmd_round *round);
-void hmd_promote(struct hmd_round *round);
+void hmd_judge_stores(struct hmd_round *round);
 void hmd_demote(struct hmd_round *round);
+void hmd_promote(struct hmd_round *round);
 void hmd_write_back(struct hmd_round *round);
 
 #endif

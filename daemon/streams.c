@@ -5,6 +5,9 @@
 
 /* A scan may still look back a little. */
 #define KEEP_BEHIND 2
+/* A slow stream shows no movement while it is within a huge window. */
+#define STREAM_PAUSE HMD_SEC
+#define RECENTLY (50 * HMD_MSEC)
 
 static bool has_module(const struct hmd_round *round)
 {
@@ -79,15 +82,34 @@ static void drop_behind(struct hmd_round *round, const struct hmd_window *head)
 	}
 }
 
+/* A journal is dense too, but each commit would write its whole window. */
+static bool is_syncing(const struct hmd_round *round,
+		       const struct hmd_window *head)
+{
+	struct hmd_cachestat behind;
+
+	if (!hmd_vma_storable(&round->mapping->vma) || !head->run ||
+	    (!round->modified && round->facts.quiet > RECENTLY))
+		return false;
+	behind = hmd_cache_stat(round->fd, head->index - 1, 1);
+	return behind.dirty + behind.writeback < HMD_WINDOW_PAGES / 2;
+}
+
 static void serve_stream(struct hmd_round *round, const struct hmd_window *head)
 {
 	struct hmd_facts facts = hmd_round_facts(round, head->index);
-	struct hmd_verdict ahead = hmd_estimate_lead(&facts, head->run);
+	struct hmd_verdict ahead;
 	bool dropping =
 		hmd_round_decided(round, "drop behind", head->index, NULL,
 				  hmd_estimate_drop_behind(&facts));
 	bool budgeted = round->settings->options.budget != UINT64_MAX;
 
+	facts.syncing = is_syncing(round, head);
+	if (!facts.syncing && head->run) {
+		round->mapping->stream_at = head->index;
+		round->mapping->streaming_until = round->now + STREAM_PAUSE;
+	}
+	ahead = hmd_estimate_lead(&facts, head->run);
 	if (dropping)
 		drop_behind(round, head);
 	if (hmd_round_decided(round, "fill ahead", head->index, NULL, ahead))

@@ -75,7 +75,8 @@ FACTS = {
     "pressure": st.integers(0, 100),
     "miss_time": st.integers(1, SECOND // 50),
     "window_time": st.integers(1, SECOND // 10),
-    **dict.fromkeys(("storable", "reading", "mostly_holes", "read_densely_before"), st.booleans()),
+    **dict.fromkeys(("storable", "reading", "syncing"), st.booleans()),
+    **dict.fromkeys(("mostly_holes", "read_densely_before"), st.booleans()),
     **dict.fromkeys(("span", "touched", "huge", "promoted", "reused", "cpu_time"), count),
     **dict.fromkeys(("misses", "room", "budget_left", "free_huge_pages"), count),
 }

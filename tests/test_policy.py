@@ -178,6 +178,31 @@ def test_huge_windows_that_xfs_made_are_split_for_sparse_commits(
     check_pattern(cold, SIZE)
 
 
+@page_cache
+def test_journal_that_syncs_each_record_writes_what_xfs_writes(mounted, control, probe, volume):
+    written = []
+    for directory in (control, mounted.path):
+        with probe() as user:
+            user.create(directory / "journal", 6 * WINDOW)
+            user.map(prot=READ_WRITE)
+            before = volume.bytes_written()
+            user.store(4 * PAGE, sync=True)
+            written.append(volume.bytes_written() - before)
+    assert written[1] <= 1.25 * written[0]
+
+
+@native
+def test_slow_dense_writer_is_not_taken_for_a_sparse_one(mounted, probe):
+    user = probe()
+    user.create(mounted.path / "file", SIZE // 2)
+    user.map(prot=READ_WRITE)
+    for at in range(0, SIZE // 2, WINDOW // 16):
+        user.visit(at, WINDOW // 16, store=True)
+        time.sleep(0.002)
+    assert user.huge_share() > 0.6
+    assert mounted.counters()["windows_demoted"] == 0
+
+
 @native
 def test_dense_rewrites_keep_their_huge_pages(mounted, cold, probe):
     cache_huge(probe, cold)
