@@ -39,6 +39,17 @@ static uint64_t begin(unsigned int flags, MDB_txn **txn, MDB_dbi *dbi)
 	return stat.ms_entries;
 }
 
+static void put(MDB_txn *txn, MDB_dbi dbi, uint64_t record, unsigned int flags)
+{
+	uint64_t name = htobe64(record);
+	uint64_t words[VALUE_WORDS];
+	MDB_val key = { sizeof(name), &name };
+	MDB_val value = { sizeof(words), words };
+
+	make_value(record, words);
+	must(mdb_put(txn, dbi, &key, &value, flags), "put");
+}
+
 /* open MAP_SIZE WRITEMAP FILE */
 static int64_t step_open(const struct step_args *args)
 {
@@ -64,21 +75,32 @@ static int64_t step_append(const struct step_args *args)
 		MDB_dbi dbi;
 		uint64_t record = begin(0, &txn, &dbi);
 
-		for (int i = 0; left && i < RECORDS_PER_COMMIT; i++, left--) {
-			uint64_t name = htobe64(record);
-			uint64_t words[VALUE_WORDS];
-			MDB_val key = { sizeof(name), &name };
-			MDB_val value = { sizeof(words), words };
-
-			make_value(record++, words);
-			must(mdb_put(txn, dbi, &key, &value, MDB_APPEND),
-			     "put");
-		}
+		for (int i = 0; left && i < RECORDS_PER_COMMIT; i++, left--)
+			put(txn, dbi, record++, MDB_APPEND);
 		must(mdb_txn_commit(txn), "commit");
 	}
 	must(mdb_env_info(env, &info), "find the last page");
 	must(mdb_env_stat(env, &stat), "find the page size");
 	return (int64_t)(info.me_last_pgno + 1) * stat.ms_psize;
+}
+
+/*
+ * commits COUNT SEED: each writes one random record anew, which copies its path
+ * through the tree. A get with the same numbers visits the same records.
+ */
+static int64_t step_commits(const struct step_args *args)
+{
+	uint64_t state = args->number[1];
+
+	for (uint64_t i = 0; i < args->number[0]; i++) {
+		MDB_txn *txn;
+		MDB_dbi dbi;
+		uint64_t records = begin(0, &txn, &dbi);
+
+		put(txn, dbi, steps_random(&state, records), 0);
+		must(mdb_txn_commit(txn), "commit");
+	}
+	return 0;
 }
 
 /* get COUNT SEED: looks up random keys, and returns how many were wrong. */
@@ -111,6 +133,7 @@ int main(void)
 	static const struct step steps[] = {
 		{ "open", 2, step_open },
 		{ "append", 1, step_append },
+		{ "commits", 2, step_commits },
 		{ "get", 2, step_get },
 		{ 0 },
 	};

@@ -19,7 +19,7 @@ static int64_t faults_so_far(void)
 	return usage.ru_minflt + usage.ru_majflt;
 }
 
-static int64_t nanoseconds_now(void)
+int64_t steps_nanoseconds(void)
 {
 	struct timespec now;
 
@@ -27,11 +27,19 @@ static int64_t nanoseconds_now(void)
 	return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+static int64_t step_ready(const struct step_args *args)
+{
+	return 0;
+}
+
 static const struct step *parse(const struct step *step, char *line,
 				struct step_args *args)
 {
+	static const struct step ready = { "ready", 0, step_ready };
 	const char *name = strsep(&line, " ");
 
+	if (strcmp(name, ready.name) == 0)
+		return &ready;
 	while (step->name && strcmp(step->name, name) != 0)
 		step++;
 	if (!step->name)
@@ -53,11 +61,11 @@ static const struct step *parse(const struct step *step, char *line,
 
 static void run(const struct step *step, const struct step_args *args)
 {
-	int64_t start = nanoseconds_now();
+	int64_t start = steps_nanoseconds();
 	int64_t before = faults_so_far();
 	int64_t value = step->run(args);
 	int64_t faults = faults_so_far() - before;
-	int64_t elapsed = nanoseconds_now() - start;
+	int64_t elapsed = steps_nanoseconds() - start;
 	int error = value < 0 ? (int)-value : 0;
 
 	printf("{\"step\": \"%s\", \"pid\": %d, \"errno\": %d, \"error\": \"%s\", "
@@ -86,7 +94,7 @@ int steps_serve(const struct step *steps)
 		err(EXIT_FAILURE, "standard input");
 
 	while (getline(&line, &capacity, stdin) > 0) {
-		struct step_args args;
+		struct step_args args = { 0 };
 
 		line[strcspn(line, "\n")] = '\0';
 		run(parse(steps, line, &args), &args);

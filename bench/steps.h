@@ -4,6 +4,7 @@
  * with its numbers and then any text. Each step is answered by a line of JSON
  * with its result, its page faults and its time. Between steps the process
  * stands still, so that the driver can read the kernel's view of it.
+ * Every load has the step "ready", whose answer shows that it has started.
  */
 #ifndef BENCH_STEPS_H
 #define BENCH_STEPS_H
@@ -27,6 +28,9 @@ struct step {
 
 /* Serves @steps, which end with an empty entry, until the input ends. */
 int steps_serve(const struct step *steps);
+
+/* The monotonic clock that times the steps. */
+int64_t steps_nanoseconds(void);
 
 /* For steps that go on until the driver sends the next. */
 bool steps_pending(void);

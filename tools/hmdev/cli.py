@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import build, install, kernels, lint, module, packages, suite, vm
+from . import bench, build, install, kernels, lint, module, packages, suite, vm
 from .console import GuestError
 from .host import SYSTEM_PATH, TOP, DevError, as_root
 
@@ -54,6 +54,8 @@ def _parser() -> argparse.ArgumentParser:
 
     job = jobs.add_parser("demo", help="compare LMDB on XFS and on hugemapfs")
     job.set_defaults(job=_demo)
+
+    bench.add_arguments(jobs.add_parser("bench", help="run the benchmarks"))
 
     job = jobs.add_parser("install", help="install on this machine")
     job.set_defaults(job=lambda _args: install.install())

@@ -2,7 +2,6 @@
 """tools/dev demo: the same LMDB lookups on bare XFS and on hugemapfs, side by side."""
 
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 from hmlab import GIB, KIB, MIB, evidence
 from hmlab.lmdb import Lmdb
 from hmlab.mount import Mount
-from hmlab.process import LabError
+from hmlab.process import LabError, unwind_when_stopped
 from hmlab.sandbox import build_installed, sandbox
 from hmlab.volume import NVME_READAHEAD_KIB, evict, loop_device, xfs_volume
 from hmlab.worker import Step
@@ -25,7 +24,6 @@ WARM_UP_ROUNDS = 3
 ROUNDS = 7
 MAP_SIZE = 2 * GIB
 VOLUME_SIZE = 4 * GIB
-STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 @dataclass
@@ -120,17 +118,9 @@ def _compare(build_dir: Path) -> None:
         _report(stock, huge, mount)
 
 
-def _stop(number: int, _frame: object) -> None:
-    # A second Ctrl-C must not cut the cleanup short.
-    for other in STOP_SIGNALS:
-        signal.signal(other, signal.SIG_IGN)
-    sys.exit(128 + number)
-
-
 def run(build_dir: Path) -> int:
     """Run the demo as root. Whatever ends it, its mounts, device and image go too."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, _stop)
+    unwind_when_stopped()
     try:
         _compare(build_dir)
     except (LabError, OSError, subprocess.TimeoutExpired) as error:

@@ -16,7 +16,7 @@ BUILD = """
     liblmdb-dev libpmem2-dev libsqlite3-dev
 """
 DEMO = "mount util-linux xfsprogs"
-TEST = f"{DEMO} acl attr fio procps sqlite3"
+TEST = f"{DEMO} acl attr fio procps rocksdb-tools sqlite3"
 LINT = "clang-format clang-tidy git shellcheck"
 MODULE = "bubblewrap mmdebstrap"
 VM = "busybox-static file kmod ndctl qemu-system-x86 xz-utils zstd"

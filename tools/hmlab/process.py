@@ -4,7 +4,9 @@
 import ctypes
 import os
 import shlex
+import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +15,7 @@ Word = str | int | Path
 
 # Generous enough for an emulated guest on a loaded machine.
 PATIENCE = 90.0
+STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class LabError(Exception):
@@ -45,6 +48,19 @@ def libc(function: str, *arguments: object) -> None:
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
         error = ctypes.get_errno()
         raise OSError(error, f"{function}: {os.strerror(error)}")
+
+
+def unwind_when_stopped() -> None:
+    """Make the signals that ask this process to end run its cleanup first."""
+
+    def stop(number: int, _frame: object) -> None:
+        # A second Ctrl-C must not cut the cleanup short.
+        for other in STOP_SIGNALS:
+            signal.signal(other, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, stop)
 
 
 def wait_for(condition: Callable[[], object], what: str, timeout: float = PATIENCE) -> float:

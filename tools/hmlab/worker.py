@@ -7,7 +7,6 @@ import signal
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 from hmlab.process import LabError, Word
@@ -25,9 +24,9 @@ class Step:
 
 
 class Worker:
-    def __init__(self, program: Path) -> None:
+    def __init__(self, *command: Word) -> None:
         self._process = subprocess.Popen(
-            [program],
+            [str(word) for word in command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

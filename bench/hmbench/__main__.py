@@ -1,0 +1,146 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The driver's own commands. tools/dev bench prepares the machines and calls them."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+from hmbench import catalog, results, runner, tables
+from hmbench.lab import lab_on, volume_of
+from hmbench.scale import SCALES
+from hmbench.sides import OURS, SIDES, XFS, Side
+from hmlab import GIB
+from hmlab.process import LabError, unwind_when_stopped
+from hmlab.sandbox import build_installed, sandbox
+from hmlab.volume import Volume, loop_device, xfs_volume
+
+LOOP_SIZE = 24 * GIB
+GUEST_MEDIA = {"nvme": ("/dev/nvme0n1", "defaults"), "pmem": ("/dev/pmem0", "dax=always")}
+
+
+def _sides(names: str | None, default: list[Side]) -> list[Side]:
+    wanted = names.replace(",", " ").split() if names else []
+    if unknown := [name for name in wanted if name not in SIDES]:
+        raise LabError(f"no side is named '{unknown[0]}'; there are: {' '.join(SIDES)}")
+    return [SIDES[name] for name in wanted] or default
+
+
+@contextmanager
+def _loop_volume(scratch: Path) -> Iterator[Volume]:
+    with loop_device(LOOP_SIZE) as device, xfs_volume(device, scratch / "xfs") as volume:
+        yield volume
+
+
+def _volume(medium: str, scratch: Path, directory: Path | None) -> AbstractContextManager[Volume]:
+    if directory:
+        return nullcontext(volume_of(directory.resolve()))
+    if medium in GUEST_MEDIA:
+        device, options = GUEST_MEDIA[medium]
+        return xfs_volume(Path(device), scratch / medium, options=options)
+    return _loop_volume(scratch)
+
+
+def _measure_on(
+    medium: str, scratch: Path, args: argparse.Namespace, runs: list[results.Run]
+) -> None:
+    guest = os.environ.get("HUGEMAPFS_GUEST")
+    scale = SCALES[args.scale]
+    workloads = catalog.named(args.names) or catalog.usual(medium, scale)
+    with (
+        _volume(medium, scratch, args.dir) as volume,
+        lab_on(
+            volume, scratch, args.build, scale, owns_device=not args.dir, emulated=bool(guest)
+        ) as lab,
+    ):
+        # The other peers differ from stock XFS in time, which a guest cannot tell.
+        usual = [
+            side
+            for side in SIDES.values()
+            if not guest or side in (XFS, *OURS) or (lab.dax and side.name != "anonymous")
+        ]
+        runs.append(run := runner.new_run(lab, f"guest-{guest}-{medium}" if guest else "native"))
+        sides = runner.usable_sides(lab, _sides(args.sides, usual), run)
+        runner.run_workloads(lab, workloads, sides, args.rounds, run)
+
+
+def _measure(args: argparse.Namespace) -> int:
+    """Print the runs as JSON: if interrupted, as far as they got."""
+    unwind_when_stopped()
+    in_guest = "HUGEMAPFS_GUEST" in os.environ
+    runs: list[results.Run] = []
+    try:
+        with sandbox() as scratch, ExitStack() as stack:
+            if not in_guest:
+                stack.enter_context(build_installed(args.build, scratch))
+            for medium in args.medium or (GUEST_MEDIA if in_guest else ["loop"]):
+                _measure_on(medium, scratch, args, runs)
+    finally:
+        print(json.dumps({"runs": [asdict(run) for run in runs]}))
+    return int(any(run.failed for run in runs))
+
+
+def _list(args: argparse.Namespace) -> int:
+    _sides(args.sides, [])
+    if args.dir:
+        volume_of(args.dir)
+    for workload in catalog.named(args.names or ["*"]):
+        print(f"{workload.name:<24}{workload.title}")
+    return 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    # matplotlib takes seconds to load in a guest, which draws nothing.
+    from hmbench import page, plots
+
+    if args.page:
+        page.publish(args.results, args.page)
+        return 0
+    for run in results.load(args.results):
+        print(f"\n## {run.place}\n\n{tables.details(run)}\n\n{tables.summary(run)}")
+        plots.draw(run, args.results.parent)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="hmbench")
+    commands = parser.add_subparsers(required=True)
+    choice = argparse.ArgumentParser(add_help=False)
+    choice.add_argument("names", nargs="*")
+    choice.add_argument("--sides")
+    choice.add_argument("--dir", type=Path)
+
+    commands.add_parser("list", parents=[choice]).set_defaults(command=_list)
+
+    command = commands.add_parser("measure", parents=[choice])
+    command.add_argument("--build", type=Path, required=True)
+    command.add_argument("--scale", choices=SCALES, required=True)
+    command.add_argument("--medium", action="append", choices=GUEST_MEDIA)
+    command.add_argument("--rounds", type=int)
+    command.set_defaults(command=_measure)
+
+    command = commands.add_parser("report")
+    command.add_argument("results", type=Path)
+    command.add_argument("--page", type=Path)
+    command.set_defaults(command=_report)
+    return parser
+
+
+def main() -> int:
+    parser = _parser()
+    args = parser.parse_args()
+    if getattr(args, "medium", None) and "HUGEMAPFS_GUEST" not in os.environ:
+        parser.error("--medium formats a device, and is only for the guests")
+    try:
+        return int(args.command(args))
+    except runner.FAILURES as error:
+        print(f"tools/dev bench: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

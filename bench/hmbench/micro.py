@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The steps of bench/micro.c, by page size, working set and number of threads."""
+
+import os
+from pathlib import Path
+
+from hmbench.lab import Lab
+from hmbench.mappings import map_anonymous, write_pattern
+from hmbench.scale import per_gib
+from hmbench.sides import ANONYMOUS, GIGANTIC, MADVISE, OURS, SMALL, TUNED_DAX, XFS
+from hmbench.trial import Trial, checked
+from hmbench.workload import Workload
+from hmlab import MIB, PAGE, evidence
+
+PERCENTILES = (50, 99, 100)
+# Counts are for the full scale.
+LOADS = {"random": 4_000_000, "dependent": 500_000}
+PERSISTS = 200
+
+
+def thread_counts() -> list[int]:
+    """1, 4, 16... and one for each CPU."""
+    cpus = len(os.sched_getaffinity(0))
+    return [4**power for power in range(cpus) if 4**power < cpus] + [cpus]
+
+
+def touch(trial: Trial) -> None:
+    # A 1 GiB page needs a file that has room for one.
+    size = max(trial.scale.minor, 2048 * MIB if trial.side is GIGANTIC else 0)
+    pages = size // PAGE
+    for threads in thread_counts():
+        worker = trial.start_load("micro")
+        path = trial.new_file(size)
+        worker.step("map", size, path)
+
+        with trial.measure(part := f"first touch/{threads}t", pages) as timed:
+            faults = min(timed.step(worker, "first-touch", threads).faults, pages)
+        trial.note(part, huge=evidence.huge_share(worker.pid, path))
+        # A touch that faults is far slower than one that does not, so the slowest are the faults.
+        for percentile in PERCENTILES:
+            latency = worker.step("slowest", faults * (100 - percentile) // 100).value / 1e9
+            trial.note(part, **{f"fault_p{percentile}": latency})
+
+        with trial.measure(f"second touch/{threads}t", pages) as timed:
+            timed.step(worker, "touch", threads)
+
+        worker.step("persist-all")
+        persists = max(per_gib(PERSISTS, trial.scale.dense) // threads, 1) * threads
+        with trial.measure(f"store and persist/{threads}t", persists) as timed:
+            timed.step(worker, "persist", threads, persists)
+        checked(worker, "check-persisted", threads, persists)
+        worker.exit()
+
+
+def sweep_file(lab: Lab, path: Path) -> None:
+    write_pattern(lab, path, lab.scale.sweep)
+
+
+def loads(trial: Trial) -> None:
+    """Each side brings the file in by one pass through its own mapping."""
+    size = trial.scale.sweep
+    worker = trial.start_load("micro")
+    if trial.side is ANONYMOUS:
+        share = map_anonymous(worker, size)
+    else:
+        path = trial.cold(sweep_file)
+        worker.step("map", size, path)
+
+        def share() -> float:
+            return evidence.huge_share(worker.pid, path)
+
+    trial.settle(lambda: checked(worker, "touch", 1), share)
+    huge = share()
+    spans = [MIB * 8**power for power in range(8) if MIB * 8**power < size] + [size]
+    for kind, full_count in LOADS.items():
+        count = per_gib(full_count, trial.scale.dense)
+        for threads in thread_counts():
+            for span in spans:
+                with trial.measure(part := f"{kind}/{threads}t/{span // MIB} MiB", count) as timed:
+                    timed.step(worker, kind, threads, count, span)
+                trial.note(part, huge=huge, span=span)
+
+
+PAGE_SIZES = (XFS, SMALL, MADVISE, *OURS, GIGANTIC)
+
+WORKLOADS = [
+    Workload(
+        "micro-touch",
+        "libpmem2: a new file touched at a 4 KiB stride, touched again, stored to and persisted",
+        touch,
+        (*PAGE_SIZES, TUNED_DAX),
+        media=("loop", "pmem"),
+        most_rounds=3,
+    ),
+    Workload(
+        "micro-loads",
+        "libpmem2: random and dependent loads, by working set",
+        loads,
+        (XFS, MADVISE, *OURS, GIGANTIC, ANONYMOUS),
+        most_rounds=3,
+    ),
+]

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The things that are compared. All work on the same files, in one XFS directory."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    mount: tuple[str, ...] = ()  # The options of a hugemapfs mount over the directory.
+    advice: str = ""  # For every file mapping of the program.
+    readahead_kib: int = 0
+    dax: bool | None = None  # The kind of volume that it needs, if any.
+
+
+XFS = Side("xfs")
+READAHEAD = Side("readahead", readahead_kib=4096, dax=False)
+MADVISE = Side("madvise", advice="MADV_HUGEPAGE", dax=False)
+SMALL = Side("xfs-4k", advice="MADV_NOHUGEPAGE")
+TUNED_DAX = Side("tuned-dax", dax=True)
+FUSE = Side("hugemapfs", mount=("module=off",))
+MODULE = Side("module", mount=("module=on",))
+GIGANTIC = Side("module-1g", mount=("module=on", "maxpage=1g"), dax=True)
+DIRECT = Side("direct", dax=False)
+ANONYMOUS = Side("anonymous")
+
+OURS = (FUSE, MODULE)
+SIDES = {
+    side.name: side
+    for side in (XFS, SMALL, READAHEAD, MADVISE, TUNED_DAX, *OURS, GIGANTIC, DIRECT, ANONYMOUS)
+}

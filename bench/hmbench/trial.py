@@ -1,0 +1,156 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One run of one workload on one side."""
+
+import os
+import random
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hmbench.lab import Dataset, Lab, cache_in_small_folios, files_of, make_cold
+from hmbench.sides import TUNED_DAX, Side
+from hmbench.usage import Census, Usage
+from hmlab.mount import Mount
+from hmlab.process import LabError, Word, run
+from hmlab.worker import Step, Worker
+
+SETTLED_SHARE = 0.995
+
+Metrics = dict[str, float]
+
+
+def checked(worker: Worker, *words: Word) -> Step:
+    """Take a step that returns how many of its results were wrong."""
+    step = worker.step(*words)
+    if step.value:
+        raise LabError(f"step '{words[0]}' gave {step.value} wrong results")
+    return step
+
+
+@dataclass
+class Measurement:
+    """Times come from the programs themselves, so that the driver's delays are no part of them."""
+
+    metrics: Metrics = field(default_factory=lambda: {"seconds": 0})
+
+    def step(self, worker: Worker, *words: Word) -> Step:
+        step = checked(worker, *words)
+        self.metrics["seconds"] += step.seconds
+        return step
+
+
+class Trial:
+    """Has a mount of its own, so that the daemon remembers nothing of earlier trials."""
+
+    def __init__(self, lab: Lab, side: Side, turn: int, cleanup: ExitStack) -> None:
+        self.lab = lab
+        self.scale = lab.scale
+        self.side = side
+        # The same on every side.
+        self.seed = turn + 1
+        # Unlike anything that another trial has left in a shared file.
+        self.stamp = random.getrandbits(48)
+        self.parts: dict[str, Metrics] = {}
+        self.cleanup = cleanup
+        self.scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=lab.lower)))
+        self.mount: Mount | None = None
+        if side.readahead_kib:
+            cleanup.enter_context(lab.readahead(side.readahead_kib))
+        if side.mount:
+            self.mount = cleanup.enter_context(Mount(lab.lower, lab.mountpoint, *side.mount))
+
+    def seen(self, lower: Path) -> Path:
+        """The side's name for a path in the XFS directory."""
+        return self.mount.path / lower.relative_to(self.lab.lower) if self.mount else lower
+
+    def command(self, *words: Word) -> list[Word]:
+        if not self.side.advice:
+            return list(words)
+        return ["env", f"LD_PRELOAD={self.lab.program(self.side.advice)}.so", *words]
+
+    def start(self, *words: Word) -> Worker:
+        worker = self.cleanup.enter_context(Worker(*self.command(*words)))
+        worker.step("ready")
+        return worker
+
+    def start_load(self, name: str) -> Worker:
+        return self.start(self.lab.program(name))
+
+    def cold(self, dataset: Dataset) -> Path:
+        """Call this last before the measurement: it primes memory, which does not stay so."""
+        lower = self.lab.dataset(dataset)
+        files = files_of(lower)
+        for file in files:
+            make_cold(file)
+        self.lab.sync()
+        self.lab.prime_memory(sum(file.stat().st_size for file in files))
+        return self.seen(lower)
+
+    def warm(self, dataset: Dataset) -> Path:
+        """Advice does nothing for cached small folios, so its side is left to its first pass."""
+        path = self.cold(dataset)
+        if not self.side.advice:
+            for file in files_of(self.lab.dataset(dataset)):
+                cache_in_small_folios(file)
+        return path
+
+    def new_file(self, size: int) -> Path:
+        """Where to make a file of this size."""
+        lower = self.scratch / f"new-{len(self.parts)}"
+        if self.side is TUNED_DAX:
+            run("xfs_io", "-f", "-c", "extsize 2m", "-c", f"falloc 0 {size}", lower)
+        self.lab.sync()
+        self.lab.prime_memory(size)
+        return self.seen(lower)
+
+    def settle(self, work: Callable[[], object], share: Callable[[], float]) -> float:
+        """Work until the huge share stops growing, and return when it last grew."""
+        began = time.monotonic()
+        work()
+        best, grown = share(), time.monotonic()
+        while (
+            self.mount and best < SETTLED_SHARE and time.monotonic() - grown < self.scale.patience
+        ):
+            work()
+            if (now := share()) > best:
+                best, grown = now, time.monotonic()
+        # Whatever was promoted last has to be mapped again.
+        work()
+        return grown - began
+
+    def _usage(self) -> tuple[Usage, Usage]:
+        """Of all that the driver has started, which includes the daemon; and of the daemon."""
+        census = Census()
+        daemon = census.family(self.mount.pid) if self.mount else Usage()
+        return census.descendants(os.getpid()), daemon
+
+    @contextmanager
+    def measure(self, part: str = "", operations: int = 0) -> Iterator[Measurement]:
+        """A workload that gives several rows names each as a part."""
+        volume = self.lab.volume
+        measurement = Measurement()
+        read, written = volume.bytes_read(), volume.bytes_written()
+        all_before, daemon_before = self._usage()
+        yield measurement
+        self.lab.drain()
+        all_after, daemon_after = self._usage()
+        used, daemon = all_after.minus(all_before), daemon_after.minus(daemon_before)
+
+        metrics = measurement.metrics
+        metrics.update(user=used.user, system=used.system, faults=used.faults - daemon.faults)
+        if self.mount:
+            # A child's time is rounded down to ticks when it ends.
+            metrics["daemon_cpu"] = max(daemon.cpu, 0)
+        if not self.lab.dax:
+            metrics.update(
+                read=volume.bytes_read() - read, written=volume.bytes_written() - written
+            )
+        if operations:
+            metrics["operations"] = operations
+        self.note(part, **metrics)
+
+    def note(self, part: str = "", **metrics: float) -> None:
+        self.parts.setdefault(part, {}).update(metrics)

@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What a process and all of its descendants have used, the living and the dead."""
+
+import os
+import re
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hmlab import KIB
+
+TICKS = os.sysconf("SC_CLK_TCK")
+CPUCLOCK_SCHED = 2
+
+
+@dataclass(frozen=True)
+class Usage:
+    user: float = 0
+    system: float = 0
+    cpu: float = 0  # Their sum, but to the nanosecond for processes that are alive.
+    faults: int = 0
+
+    def plus(self, other: "Usage", sign: int = 1) -> "Usage":
+        return Usage(
+            self.user + sign * other.user,
+            self.system + sign * other.system,
+            self.cpu + sign * other.cpu,
+            self.faults + sign * other.faults,
+        )
+
+    def minus(self, other: "Usage") -> "Usage":
+        return self.plus(other, -1)
+
+
+class Census:
+    """Every process, at one moment."""
+
+    def __init__(self) -> None:
+        self._own: dict[int, Usage] = {}
+        self._reaped: dict[int, Usage] = defaultdict(Usage)
+        self._children: dict[int, list[int]] = defaultdict(list)
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            # The process may end meanwhile, and its clock with it.
+            with suppress(OSError):
+                self._read(int(name))
+
+    def _read(self, pid: int) -> None:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        minor, reaped_minor, major, reaped_major = map(int, fields[7:11])
+        user, system, reaped_user, reaped_system = (int(field) / TICKS for field in fields[11:15])
+        exact = time.clock_gettime(~pid << 3 | CPUCLOCK_SCHED)
+        self._own[pid] = Usage(user, system, exact, minor + major)
+        self._reaped[pid] = Usage(
+            reaped_user, reaped_system, reaped_user + reaped_system, reaped_minor + reaped_major
+        )
+        self._children[int(fields[1])].append(pid)
+
+    def descendants(self, pid: int) -> Usage:
+        total = self._reaped[pid]
+        for child in self._children[pid]:
+            total = total.plus(self.family(child))
+        return total
+
+    def family(self, pid: int) -> Usage:
+        return self._own[pid].plus(self.descendants(pid))
+
+
+def peak_rss(pid: int) -> int:
+    (kib,) = re.findall(r"^VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    return int(kib) * KIB
