@@ -30,7 +30,8 @@ static struct hugemapfs_rule rule_for(enum hmd_policy policy)
 	if (policy == HMD_POLICY_ALWAYS) {
 		rule.mode = HUGEMAPFS_MODE_ALWAYS;
 	} else if (policy != HMD_POLICY_NEVER) {
-		rule.mode = HUGEMAPFS_MODE_ALWAYS;
+		rule.mode = HUGEMAPFS_MODE_SEQUENTIAL;
+		rule.flags = HUGEMAPFS_RULE_SMALL_STORES;
 	}
 	return rule;
 }

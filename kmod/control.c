@@ -8,6 +8,16 @@
 
 #include "hugemapfs.h"
 
+#define HUGEMAPFS_RULE_FLAGS \
+	(HUGEMAPFS_RULE_SMALL_STORES | HUGEMAPFS_RULE_PROBE)
+
+/* One file's rules.  They are replaced, and never changed. */
+struct hugemapfs_ranges {
+	struct rcu_head rcu;
+	u32 count;
+	struct hugemapfs_range range[] __counted_by(count);
+};
+
 u64 hugemapfs_counter_sum(const struct hugemapfs_control *control,
 			  enum hugemapfs_counter counter)
 {
@@ -20,6 +30,45 @@ u64 hugemapfs_counter_sum(const struct hugemapfs_control *control,
 	return sum;
 }
 
+static void hugemapfs_read_rule(const struct hugemapfs_control *control,
+				struct hugemapfs_rule *rule)
+{
+	unsigned int seq;
+
+	do {
+		seq = read_seqbegin(&control->rule_lock);
+		*rule = control->rule;
+	} while (read_seqretry(&control->rule_lock, seq));
+}
+
+/* Copies out a window's rule, and returns the window before which it ends. */
+u64 hugemapfs_find_rule(struct hugemapfs_control *control, unsigned long ino,
+			pgoff_t window, struct hugemapfs_rule *rule)
+{
+	const struct hugemapfs_ranges *ranges;
+
+	guard(rcu)();
+	ranges = xa_load(&control->files, ino);
+	for (u32 i = 0; ranges && i < ranges->count; i++) {
+		if (window < ranges->range[i].end) {
+			*rule = ranges->range[i].rule;
+			return ranges->range[i].end;
+		}
+	}
+	hugemapfs_read_rule(control, rule);
+	return U64_MAX;
+}
+
+static bool hugemapfs_rule_is_valid(const struct hugemapfs_rule *rule)
+{
+	return rule->mode <= HUGEMAPFS_MODE_SEQUENTIAL &&
+	       !(rule->flags & ~HUGEMAPFS_RULE_FLAGS) &&
+	       rule->readahead <= HUGEMAPFS_MAX_READAHEAD &&
+	       rule->miss_pages <= HUGEMAPFS_WINDOW_PAGES &&
+	       (!rule->miss_pages || is_power_of_2(rule->miss_pages)) &&
+	       !memchr_inv(rule->reserved, 0, sizeof(rule->reserved));
+}
+
 static int hugemapfs_set_rule(struct hugemapfs_control *control,
 			      const void __user *arg)
 {
@@ -27,25 +76,84 @@ static int hugemapfs_set_rule(struct hugemapfs_control *control,
 
 	if (copy_from_user(&rule, arg, sizeof(rule)))
 		return -EFAULT;
-	if (rule.mode > HUGEMAPFS_MODE_ALWAYS || rule.flags ||
-	    rule.readahead > HUGEMAPFS_MAX_READAHEAD ||
-	    memchr_inv(rule.reserved, 0, sizeof(rule.reserved)))
+	if (!hugemapfs_rule_is_valid(&rule))
 		return -EINVAL;
 
-	WRITE_ONCE(control->mode, rule.mode);
-	WRITE_ONCE(control->readahead, rule.readahead);
+	write_seqlock(&control->rule_lock);
+	control->rule = rule;
+	write_sequnlock(&control->rule_lock);
 	return 0;
 }
 
 static int hugemapfs_get_rule(const struct hugemapfs_control *control,
 			      void __user *arg)
 {
-	struct hugemapfs_rule rule = {
-		.mode = READ_ONCE(control->mode),
-		.readahead = READ_ONCE(control->readahead),
-	};
+	struct hugemapfs_rule rule;
 
+	hugemapfs_read_rule(control, &rule);
 	return copy_to_user(arg, &rule, sizeof(rule)) ? -EFAULT : 0;
+}
+
+static struct hugemapfs_ranges *hugemapfs_copy_ranges(const void __user *from,
+						      u32 count)
+{
+	struct hugemapfs_ranges *ranges __free(kfree) =
+		kmalloc(struct_size(ranges, range, count), GFP_KERNEL_ACCOUNT);
+
+	if (!ranges)
+		return ERR_PTR(-ENOMEM);
+	ranges->count = count;
+	if (copy_from_user(ranges->range, from,
+			   flex_array_size(ranges, range, count)))
+		return ERR_PTR(-EFAULT);
+	for (u32 i = 0; i < count; i++)
+		if (!hugemapfs_rule_is_valid(&ranges->range[i].rule) ||
+		    ranges->range[i].end <= (i ? ranges->range[i - 1].end : 0))
+			return ERR_PTR(-EINVAL);
+	return_ptr(ranges);
+}
+
+/* Takes over @ranges if it succeeds.  NULL removes the file's rules. */
+static int hugemapfs_replace_ranges(struct hugemapfs_control *control,
+				    unsigned long ino,
+				    struct hugemapfs_ranges *ranges)
+{
+	struct hugemapfs_ranges *old;
+
+	guard(mutex)(&control->files_lock);
+	if (ranges && control->nr_files == HUGEMAPFS_MAX_FILES &&
+	    !xa_load(&control->files, ino))
+		return -ENOSPC;
+	old = xa_store(&control->files, ino, ranges, GFP_KERNEL_ACCOUNT);
+	if (xa_is_err(old))
+		return xa_err(old);
+	control->nr_files += !!ranges - !!old;
+	if (old)
+		kfree_rcu(old, rcu);
+	return 0;
+}
+
+static int hugemapfs_set_file_rules(struct hugemapfs_control *control,
+				    const void __user *arg)
+{
+	struct hugemapfs_ranges *ranges = NULL;
+	struct hugemapfs_file_rules rules;
+	int err;
+
+	if (copy_from_user(&rules, arg, sizeof(rules)))
+		return -EFAULT;
+	if (rules.count > HUGEMAPFS_MAX_RANGES || rules.reserved)
+		return -EINVAL;
+	if (rules.count)
+		ranges = hugemapfs_copy_ranges(u64_to_user_ptr(rules.ranges),
+					       rules.count);
+	if (IS_ERR(ranges))
+		return PTR_ERR(ranges);
+
+	err = hugemapfs_replace_ranges(control, rules.ino, ranges);
+	if (err)
+		kfree(ranges);
+	return err;
 }
 
 static int hugemapfs_get_counters(const struct hugemapfs_control *control,
@@ -70,6 +178,8 @@ static long hugemapfs_control_ioctl(struct file *file, unsigned int cmd,
 		return hugemapfs_get_rule(control, (void __user *)arg);
 	case HUGEMAPFS_IOC_GET_COUNTERS:
 		return hugemapfs_get_counters(control, (void __user *)arg);
+	case HUGEMAPFS_IOC_SET_FILE_RULES:
+		return hugemapfs_set_file_rules(control, (void __user *)arg);
 	default:
 		return -ENOTTY;
 	}
@@ -82,14 +192,18 @@ static int hugemapfs_control_open(struct inode *inode, struct file *file)
 	if (!capable(CAP_SYS_ADMIN))
 		return -EPERM;
 
-	control = kzalloc(sizeof(*control), GFP_KERNEL);
+	control = kvzalloc(sizeof(*control), GFP_KERNEL);
 	if (!control)
 		return -ENOMEM;
 	control->stats = alloc_percpu(struct hugemapfs_stats);
 	if (!control->stats) {
-		kfree(control);
+		kvfree(control);
 		return -ENOMEM;
 	}
+	seqlock_init(&control->rule_lock);
+	xa_init(&control->files);
+	mutex_init(&control->files_lock);
+	spin_lock_init(&control->scans.lock);
 	refcount_set(&control->users, 1);
 	file->private_data = control;
 	return nonseekable_open(inode, file);
@@ -97,10 +211,16 @@ static int hugemapfs_control_open(struct inode *inode, struct file *file)
 
 void hugemapfs_control_put(struct hugemapfs_control *control)
 {
+	struct hugemapfs_ranges *ranges;
+	unsigned long ino;
+
 	if (!control || !refcount_dec_and_test(&control->users))
 		return;
+	xa_for_each(&control->files, ino, ranges)
+		kfree(ranges);
+	xa_destroy(&control->files);
 	free_percpu(control->stats);
-	kfree(control);
+	kvfree(control);
 }
 
 static int hugemapfs_control_release(struct inode *inode, struct file *file)

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * mmap, and the choice of page size at each fault.
+ * mmap, and faults, which carry out what rule.c decides.
  *
  * A mapping is XFS's own, with its operations wrapped.  The core maps a PMD
  * whenever the slot is empty and the folio is huge, so all that is done here is
- * to put that folio in the cache before XFS looks, and to count.
+ * to put the right folio in the cache before XFS looks, and to count.
  *
  * vm_file is a backing file whose user path is on our mount.  That holds the
  * superblock and the module for as long as any VMA uses these operations.
@@ -15,58 +15,13 @@
 #include "hugemapfs.h"
 #include "trace.h"
 
-/* An outcome is this, or the counter of the reason for a fallback. */
-#define HUGEMAPFS_HUGE HUGEMAPFS_COUNTER_faults_2m
-
-/* So many cached windows just before a fault make it part of a scan. */
-#define HUGEMAPFS_SCAN_HISTORY 2
-
-static struct hugemapfs_control *hugemapfs_control_of(struct file *lower)
-{
-	return HUGEMAPFS_SB(file_user_inode(lower)->i_sb)->layers.control;
-}
+/* Stores to a file are tried again small until so many in a row have failed. */
+#define HUGEMAPFS_MAX_REFUSALS 256
 
 static const struct vm_operations_struct *hugemapfs_lower_ops(
 	const struct vm_fault *vmf)
 {
 	return HUGEMAPFS_I(file_user_inode(vmf->vma->vm_file))->lower_vm_ops;
-}
-
-static pgoff_t hugemapfs_window_of(const struct vm_fault *vmf)
-{
-	return round_down(vmf->pgoff, HUGEMAPFS_WINDOW_PAGES);
-}
-
-/* Would the core map a PMD for this fault, given a huge folio or extent? */
-static enum hugemapfs_counter hugemapfs_check_mapping(struct vm_fault *vmf)
-{
-	struct vm_area_struct *vma = vmf->vma;
-	pmd_t pmd = pmdp_get_lockless(vmf->pmd);
-
-	if (hugemapfs_thp_disabled(vma))
-		return HUGEMAPFS_COUNTER_fallback_advice;
-	if (!thp_vma_suitable_order(vma, vmf->address, HPAGE_PMD_ORDER))
-		return HUGEMAPFS_COUNTER_fallback_alignment;
-	if (!hugemapfs_window_below_eof(vma->vm_file->f_mapping,
-					hugemapfs_window_of(vmf)))
-		return HUGEMAPFS_COUNTER_fallback_eof;
-	if ((vmf->flags & FAULT_FLAG_WRITE) && !(vma->vm_flags & VM_SHARED))
-		return HUGEMAPFS_COUNTER_fallback_cow;
-	/* A leaf is the work of another thread, which came first. */
-	if (!pmd_none(pmd) && !pmd_leaf(pmd))
-		return HUGEMAPFS_COUNTER_fallback_page_table;
-	return HUGEMAPFS_HUGE;
-}
-
-/* The rule: should this fault bring in a huge folio?  Must not sleep. */
-static enum hugemapfs_counter hugemapfs_decide(struct vm_fault *vmf)
-{
-	struct file *lower = vmf->vma->vm_file;
-
-	if (READ_ONCE(hugemapfs_control_of(lower)->mode) ==
-	    HUGEMAPFS_MODE_NEVER)
-		return HUGEMAPFS_COUNTER_fallback_policy;
-	return hugemapfs_check_mapping(vmf);
 }
 
 static void hugemapfs_count_fault(struct file *lower, struct vm_fault *vmf,
@@ -80,51 +35,17 @@ static void hugemapfs_count_fault(struct file *lower, struct vm_fault *vmf,
 	trace_hugemapfs_fault(file_inode(lower), vmf->pgoff, outcome);
 }
 
-/*
- * The cache itself is the history, so any number of threads and processes can
- * scan their own parts of one file, and a mapping needs no state.
- */
-static bool hugemapfs_is_scan(struct vm_fault *vmf)
+static void hugemapfs_count_wait(struct file *lower, u64 started)
 {
-	struct vm_area_struct *vma = vmf->vma;
-	pgoff_t first = round_up(vma->vm_pgoff, HUGEMAPFS_WINDOW_PAGES);
-	pgoff_t index = hugemapfs_window_of(vmf);
+	struct hugemapfs_control *control = hugemapfs_control_of(lower);
+	enum hugemapfs_counter bucket = HUGEMAPFS_COUNTER_waits_100us;
+	u64 us = div_u64(ktime_get_ns() - started, NSEC_PER_USEC);
 
-	if (vma->vm_flags & (VM_SEQ_READ | VM_RAND_READ))
-		return vma->vm_flags & VM_SEQ_READ;
-	if (index == first)
-		return false;
-
-	for (int i = 0; i < HUGEMAPFS_SCAN_HISTORY && index > first; i++) {
-		index -= HUGEMAPFS_WINDOW_PAGES;
-		if (!hugemapfs_window_is_huge(vma->vm_file->f_mapping, index))
-			return false;
-	}
-	return true;
-}
-
-/* How many windows after the fault's own to read ahead: 0 if all are there. */
-static unsigned int hugemapfs_plan_readahead(struct vm_fault *vmf)
-{
-	struct vm_area_struct *vma = vmf->vma;
-	struct address_space *mapping = vma->vm_file->f_mapping;
-	unsigned int ahead =
-		READ_ONCE(hugemapfs_control_of(vma->vm_file)->readahead);
-	pgoff_t end = vma->vm_pgoff + vma_pages(vma);
-
-	if (!hugemapfs_is_scan(vmf))
-		return 0;
-
-	for (; ahead; ahead--) {
-		pgoff_t index = hugemapfs_window_of(vmf) +
-				ahead * HUGEMAPFS_WINDOW_PAGES;
-
-		if (index + HUGEMAPFS_WINDOW_PAGES <= end &&
-		    hugemapfs_window_below_eof(mapping, index) &&
-		    !hugemapfs_window_is_huge(mapping, index))
-			break;
-	}
-	return ahead;
+	for (u64 limit = 100;
+	     us > limit && bucket < HUGEMAPFS_COUNTER_waits_longer; limit *= 10)
+		bucket++;
+	hugemapfs_count(control, bucket);
+	this_cpu_add(control->stats->value[HUGEMAPFS_COUNTER_wait_us], us);
 }
 
 static enum hugemapfs_counter hugemapfs_outcome_of(int err)
@@ -145,43 +66,95 @@ static enum hugemapfs_counter hugemapfs_outcome_of(int err)
 }
 
 /*
- * Makes the fault's window huge, or says in @outcome why not.  A user's fault
- * does so without the mm's lock the first time round, and gets VM_FAULT_RETRY:
- * the VMA may be gone by then.
+ * Call before any I/O.  A user's fault waits without the mm's lock the first
+ * time round, and gets VM_FAULT_RETRY: the VMA may be gone by then.
  *
  * Its next attempt is marked as tried, but MAP_POPULATE and mlock() start afresh
  * after each retry, and would never get past a fill that keeps failing.  So any
  * other fault is finished in one go, by XFS too.
  */
-static vm_fault_t hugemapfs_prepare(struct vm_fault *vmf, struct file *lower,
-				    enum hugemapfs_counter *outcome)
+static vm_fault_t hugemapfs_unlock_for_io(struct vm_fault *vmf)
 {
-	struct hugemapfs_control *control = hugemapfs_control_of(lower);
+	if (!fault_flag_allow_retry_first(vmf->flags))
+		return 0;
+	if (!(vmf->flags & FAULT_FLAG_USER)) {
+		vmf->flags |= FAULT_FLAG_TRIED;
+		return 0;
+	}
+	release_fault_lock(vmf);
+	return VM_FAULT_RETRY;
+}
+
+static bool hugemapfs_must_not_wait(const struct vm_fault *vmf)
+{
+	return fault_flag_allow_retry_first(vmf->flags) &&
+	       (vmf->flags & FAULT_FLAG_RETRY_NOWAIT);
+}
+
+/* Makes the fault's window huge, or says in @plan why not. */
+static vm_fault_t hugemapfs_make_huge(struct vm_fault *vmf, struct file *lower,
+				      struct hugemapfs_plan *plan)
+{
 	pgoff_t index = hugemapfs_window_of(vmf);
 	bool ready = hugemapfs_window_is_ready(lower->f_mapping, index);
-	unsigned int ahead = 0;
-	vm_fault_t ret = 0;
+	vm_fault_t ret;
+	u64 started;
 
-	if (!(vmf->flags & FAULT_FLAG_TRIED))
-		ahead = hugemapfs_plan_readahead(vmf);
-	if (ready && !ahead)
+	if (ready && !plan->lead.windows)
+		return 0;
+	if (hugemapfs_must_not_wait(vmf))
+		return ready ? 0 : VM_FAULT_RETRY;
+
+	ret = hugemapfs_unlock_for_io(vmf);
+	started = ktime_get_ns();
+	plan->outcome = hugemapfs_outcome_of(hugemapfs_window_fill(
+		hugemapfs_control_of(lower), lower, index, plan->lead));
+	hugemapfs_count_wait(lower, started);
+	return ready ? ret : ret | VM_FAULT_MAJOR;
+}
+
+static vm_fault_t hugemapfs_make_small(struct vm_fault *vmf, struct file *lower,
+				       const struct hugemapfs_plan *plan)
+{
+	vm_fault_t ret;
+	u64 started;
+
+	if (hugemapfs_must_not_wait(vmf))
+		return VM_FAULT_RETRY;
+
+	ret = hugemapfs_unlock_for_io(vmf);
+	started = ktime_get_ns();
+	hugemapfs_window_split(
+		hugemapfs_control_of(lower), lower, hugemapfs_window_of(vmf),
+		plan->outcome == HUGEMAPFS_COUNTER_fallback_space);
+	hugemapfs_count_wait(lower, started);
+	return ret;
+}
+
+/* XFS does not read around a page that it finds in the cache. */
+static vm_fault_t hugemapfs_read_miss(struct vm_fault *vmf, struct file *lower,
+				      const struct hugemapfs_plan *plan)
+{
+	struct hugemapfs_pages pages = hugemapfs_plan_miss(vmf, plan);
+	struct folio *folio;
+	vm_fault_t ret;
+	u64 started;
+
+	if (!pages.count || hugemapfs_must_not_wait(vmf))
 		return 0;
 
-	if (!ready)
-		ret = VM_FAULT_MAJOR;
-	if (fault_flag_allow_retry_first(vmf->flags)) {
-		if (vmf->flags & FAULT_FLAG_RETRY_NOWAIT)
-			return ready ? 0 : VM_FAULT_RETRY;
-		if (vmf->flags & FAULT_FLAG_USER) {
-			release_fault_lock(vmf);
-			ret |= VM_FAULT_RETRY;
-		} else {
-			vmf->flags |= FAULT_FLAG_TRIED;
-		}
+	ret = hugemapfs_unlock_for_io(vmf);
+	started = ktime_get_ns();
+	hugemapfs_read_small(lower, pages);
+	folio = filemap_get_folio(lower->f_mapping, vmf->pgoff);
+	if (!IS_ERR(folio)) {
+		folio_wait_locked_killable(folio);
+		folio_put(folio);
 	}
-	*outcome = hugemapfs_outcome_of(
-		hugemapfs_window_fill(control, lower, index, ahead));
-	return ret;
+	hugemapfs_count(hugemapfs_control_of(lower),
+			HUGEMAPFS_COUNTER_small_reads);
+	hugemapfs_count_wait(lower, started);
+	return ret | VM_FAULT_MAJOR;
 }
 
 /* Whatever was decided, the folio that XFS found settles the size. */
@@ -205,16 +178,24 @@ static vm_fault_t hugemapfs_fault(struct vm_fault *vmf)
 {
 	/* For use after the mm's lock has been dropped. */
 	struct file *lower = get_file(vmf->vma->vm_file);
-	enum hugemapfs_counter outcome = hugemapfs_decide(vmf);
+	struct hugemapfs_plan plan;
 	vm_fault_t ret = 0;
 
-	if (outcome == HUGEMAPFS_HUGE)
-		ret = hugemapfs_prepare(vmf, lower, &outcome);
+	hugemapfs_decide(vmf, &plan);
+	if (hugemapfs_is_store(vmf))
+		hugemapfs_check_space(vmf, &plan);
+
+	if (plan.outcome == HUGEMAPFS_HUGE)
+		ret = hugemapfs_make_huge(vmf, lower, &plan);
+	else if (plan.split)
+		ret = hugemapfs_make_small(vmf, lower, &plan);
+	if (!(ret & VM_FAULT_RETRY) && plan.outcome != HUGEMAPFS_HUGE)
+		ret |= hugemapfs_read_miss(vmf, lower, &plan);
 	if (!(ret & VM_FAULT_RETRY))
 		ret |= hugemapfs_lower_ops(vmf)->fault(vmf);
 	if (ret & VM_FAULT_LOCKED)
 		hugemapfs_count_fault(lower, vmf,
-				      hugemapfs_served(vmf, outcome));
+				      hugemapfs_served(vmf, plan.outcome));
 	fput(lower);
 	return ret;
 }
@@ -223,21 +204,22 @@ static vm_fault_t hugemapfs_fault(struct vm_fault *vmf)
 static vm_fault_t hugemapfs_map_pages(struct vm_fault *vmf, pgoff_t start,
 				      pgoff_t end)
 {
-	enum hugemapfs_counter outcome = hugemapfs_decide(vmf);
+	struct hugemapfs_plan plan;
 	vm_fault_t ret;
 
 	/*
 	 * One small folio would get the window a page table, for good.  Huge
 	 * folios are left to ->fault() as well, because it can read ahead.
 	 */
-	if (outcome == HUGEMAPFS_HUGE)
+	hugemapfs_decide(vmf, &plan);
+	if (plan.outcome == HUGEMAPFS_HUGE)
 		return 0;
 
 	ret = hugemapfs_lower_ops(vmf)->map_pages(vmf, start, end);
 	if (ret & VM_FAULT_NOPAGE) {
 		if (pmd_leaf(pmdp_get_lockless(vmf->pmd)))
-			outcome = HUGEMAPFS_HUGE;
-		hugemapfs_count_fault(vmf->vma->vm_file, vmf, outcome);
+			plan.outcome = HUGEMAPFS_HUGE;
+		hugemapfs_count_fault(vmf->vma->vm_file, vmf, plan.outcome);
 	}
 	return ret;
 }
@@ -271,7 +253,41 @@ static vm_fault_t hugemapfs_dax_map_pages(struct vm_fault *vmf, pgoff_t start,
 	return 0;
 }
 
+/* Our caller holds the folio, so only ->fault() can split it. */
+static vm_fault_t hugemapfs_refault(struct vm_fault *vmf)
+{
+	unmap_mapping_pages(vmf->vma->vm_file->f_mapping, vmf->pgoff, 1, false);
+	return VM_FAULT_NOPAGE;
+}
+
 static vm_fault_t hugemapfs_page_mkwrite(struct vm_fault *vmf)
+{
+	struct hugemapfs_inode *hi =
+		HUGEMAPFS_I(file_user_inode(vmf->vma->vm_file));
+	bool huge = folio_order(page_folio(vmf->page)) == HPAGE_PMD_ORDER;
+	vm_fault_t ret;
+
+	/* With a PTE in place, this store has not been through ->fault(). */
+	if (huge && vmf->pte) {
+		struct hugemapfs_plan plan;
+
+		hugemapfs_decide(vmf, &plan);
+		hugemapfs_check_space(vmf, &plan);
+		if (plan.split)
+			return hugemapfs_refault(vmf);
+	}
+
+	ret = hugemapfs_lower_ops(vmf)->page_mkwrite(vmf);
+	/* A quota or a shared extent can refuse 2 MiB and still allow 4 KiB. */
+	if (huge && (ret & VM_FAULT_SIGBUS) &&
+	    atomic_add_unless(&hi->refused_stores, 1, HUGEMAPFS_MAX_REFUSALS))
+		return hugemapfs_refault(vmf);
+	if ((ret & VM_FAULT_LOCKED) && atomic_read(&hi->refused_stores))
+		atomic_set(&hi->refused_stores, 0);
+	return ret;
+}
+
+static vm_fault_t hugemapfs_dax_page_mkwrite(struct vm_fault *vmf)
 {
 	return hugemapfs_lower_ops(vmf)->page_mkwrite(vmf);
 }
@@ -293,7 +309,7 @@ static const struct vm_operations_struct hugemapfs_dax_vm_ops = {
 	.fault = hugemapfs_dax_fault,
 	.huge_fault = hugemapfs_huge_fault,
 	.map_pages = hugemapfs_dax_map_pages,
-	.page_mkwrite = hugemapfs_page_mkwrite,
+	.page_mkwrite = hugemapfs_dax_page_mkwrite,
 	.pfn_mkwrite = hugemapfs_pfn_mkwrite,
 };
 
@@ -307,6 +323,8 @@ int hugemapfs_mmap(struct file *file, struct vm_area_struct *vma)
 	if (err)
 		return err;
 
+	if (vma->vm_flags & VM_EXEC)
+		WRITE_ONCE(hi->executed, true);
 	/* The same for every mapping of the inode. */
 	WRITE_ONCE(hi->lower_vm_ops, vma->vm_ops);
 	vma->vm_ops = IS_DAX(hi->lower) ? &hugemapfs_dax_vm_ops :

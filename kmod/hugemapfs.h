@@ -26,6 +26,52 @@
 /* Pages in a window: an aligned 2 MiB range of a file. */
 #define HUGEMAPFS_WINDOW_PAGES ((pgoff_t)HPAGE_PMD_NR)
 
+/* An outcome is this, or the counter of the reason for a fallback. */
+#define HUGEMAPFS_HUGE HUGEMAPFS_COUNTER_faults_2m
+
+/* A mount follows so many scans at once.  The oldest has to prove itself again. */
+#define HUGEMAPFS_MAX_SCANS 256
+
+struct hugemapfs_scan {
+	/* Stands for the mapping, and for loads or stores. */
+	unsigned long owner;
+	pgoff_t window;
+	/* How many windows it has passed before that one. */
+	unsigned long run;
+	/* Its owner had no other when it started. */
+	bool alone;
+};
+
+struct hugemapfs_scans {
+	/* Innermost.  Taken once for each window of a scan. */
+	spinlock_t lock;
+	unsigned int started;
+	struct hugemapfs_scan slots[HUGEMAPFS_MAX_SCANS];
+};
+
+/* The windows after a fault's own that are read ahead. */
+struct hugemapfs_lead {
+	unsigned int windows;
+	/* A bit for each that is to be read into small folios. */
+	u64 small;
+};
+
+struct hugemapfs_pages {
+	pgoff_t first;
+	pgoff_t count;
+};
+
+/* What to do about one fault. */
+struct hugemapfs_plan {
+	struct hugemapfs_rule rule;
+	/* The window before which the rule ends. */
+	u64 rule_end;
+	enum hugemapfs_counter outcome;
+	struct hugemapfs_lead lead;
+	/* The window is a huge folio, and should not be. */
+	bool split;
+};
+
 struct hugemapfs_stats {
 	u64 value[HUGEMAPFS_NR_COUNTERS];
 };
@@ -34,10 +80,15 @@ struct hugemapfs_stats {
 struct hugemapfs_control {
 	refcount_t users;
 	atomic_t claimed;
-	/* The rule.  Faults read each field on its own, without a lock. */
-	u32 mode;
-	u32 readahead;
+	seqlock_t rule_lock;
+	struct hugemapfs_rule rule;
+	/* Rules by inode number, read under RCU. */
+	struct xarray files;
+	/* Serialises changes to them. */
+	struct mutex files_lock;
+	unsigned int nr_files;
 	struct hugemapfs_stats __percpu *stats;
+	struct hugemapfs_scans scans ____cacheline_aligned_in_smp;
 };
 
 /* What a mount is made from. */
@@ -67,6 +118,10 @@ struct hugemapfs_inode {
 	const struct vm_operations_struct *lower_vm_ops;
 	/* In progress through this mount.  See hugemapfs_insert(). */
 	atomic_t direct_writes;
+	/* Stores to huge folios that XFS has failed since one last succeeded. */
+	atomic_t refused_stores;
+	/* It has been mapped as code. */
+	bool executed;
 	struct inode vfs_inode;
 };
 
@@ -128,6 +183,35 @@ static inline void hugemapfs_count(struct hugemapfs_control *control,
 	this_cpu_inc(control->stats->value[counter]);
 }
 
+static inline struct hugemapfs_control *hugemapfs_control_of(struct file *lower)
+{
+	return HUGEMAPFS_SB(file_user_inode(lower)->i_sb)->layers.control;
+}
+
+static inline pgoff_t hugemapfs_file_pages(const struct address_space *mapping)
+{
+	return DIV_ROUND_UP_ULL(i_size_read(mapping->host), PAGE_SIZE);
+}
+
+/* The first page of the fault's window. */
+static inline pgoff_t hugemapfs_window_of(const struct vm_fault *vmf)
+{
+	return round_down(vmf->pgoff, HUGEMAPFS_WINDOW_PAGES);
+}
+
+/* Will the fault dirty the file? */
+static inline bool hugemapfs_is_store(const struct vm_fault *vmf)
+{
+	return (vmf->flags & FAULT_FLAG_WRITE) &&
+	       (vmf->vma->vm_flags & VM_SHARED);
+}
+
+/* Pinned for DMA or mlocked: there to stay. */
+static inline bool hugemapfs_folio_is_held(struct folio *folio)
+{
+	return folio_maybe_dma_pinned(folio) || folio_test_mlocked(folio);
+}
+
 /* context.c */
 int hugemapfs_init_fs_context(struct fs_context *fc);
 void hugemapfs_put_layers(struct hugemapfs_layers *layers);
@@ -138,6 +222,8 @@ int hugemapfs_control_init(void);
 void hugemapfs_control_exit(void);
 struct hugemapfs_control *hugemapfs_control_claim(struct file *file);
 void hugemapfs_control_put(struct hugemapfs_control *control);
+u64 hugemapfs_find_rule(struct hugemapfs_control *control, unsigned long ino,
+			pgoff_t window, struct hugemapfs_rule *rule);
 u64 hugemapfs_counter_sum(const struct hugemapfs_control *control,
 			  enum hugemapfs_counter counter);
 
@@ -180,6 +266,11 @@ int hugemapfs_lock(struct file *file, int cmd, struct file_lock *fl);
 int hugemapfs_flush(struct file *file, fl_owner_t owner);
 void hugemapfs_remove_stray_locks(struct file *lower);
 
+/* miss.c */
+struct hugemapfs_pages hugemapfs_plan_miss(const struct vm_fault *vmf,
+					   const struct hugemapfs_plan *plan);
+void hugemapfs_read_small(struct file *file, struct hugemapfs_pages pages);
+
 /* namei.c */
 int hugemapfs_create(struct mnt_idmap *idmap, struct inode *dir,
 		     HUGEMAPFS_CREATE_PARAMS);
@@ -199,6 +290,22 @@ int hugemapfs_rename(struct mnt_idmap *idmap, struct inode *old_dir,
 int hugemapfs_tmpfile(struct mnt_idmap *idmap, struct inode *dir,
 		      struct file *file, umode_t mode);
 
+/* rule.c */
+enum hugemapfs_counter hugemapfs_check_mapping(struct vm_fault *vmf);
+void hugemapfs_decide(struct vm_fault *vmf, struct hugemapfs_plan *plan);
+void hugemapfs_check_space(const struct vm_fault *vmf,
+			   struct hugemapfs_plan *plan);
+
+/* scan.c */
+struct hugemapfs_scan hugemapfs_scan_follow(struct hugemapfs_scans *scans,
+					    const struct vm_fault *vmf);
+bool hugemapfs_scan_checks(const struct hugemapfs_scan *scan,
+			   unsigned int ahead);
+
+/* split.c */
+void hugemapfs_window_split(struct hugemapfs_control *control,
+			    struct file *file, pgoff_t index, bool flush);
+
 /* super.c */
 int hugemapfs_super_init(void);
 void hugemapfs_super_exit(void);
@@ -211,11 +318,14 @@ int hugemapfs_sysfs_add(struct super_block *sb);
 void hugemapfs_sysfs_remove(struct super_block *sb);
 
 /* window.c.  @file is a backing file, and @index a window's first page. */
+struct folio *hugemapfs_get_huge(struct address_space *mapping, pgoff_t index);
+bool hugemapfs_folio_is_stable(struct folio *folio,
+			       const struct address_space *mapping);
 bool hugemapfs_window_below_eof(struct address_space *mapping, pgoff_t index);
 bool hugemapfs_window_is_huge(struct address_space *mapping, pgoff_t index);
 bool hugemapfs_window_is_ready(struct address_space *mapping, pgoff_t index);
 int hugemapfs_window_fill(struct hugemapfs_control *control, struct file *file,
-			  pgoff_t index, unsigned int ahead);
+			  pgoff_t index, struct hugemapfs_lead lead);
 
 /* xattr.c */
 ssize_t hugemapfs_listxattr(struct dentry *dentry, char *list, size_t size);

@@ -53,7 +53,8 @@ enum hugemapfs_mode {
  * @readahead: how many 2 MiB windows are read ahead of a sequential reader, at
  *	most HUGEMAPFS_MAX_READAHEAD; zero reads only the window that faulted
  * @miss_pages: how many pages a miss reads when it is served small: a power of
- *	two up to 512, or zero to leave that to the mode
+ *	two up to 512, or zero to leave that to the mode; with 512, any miss of
+ *	either size reads @readahead more windows
  * @reserved: must be zero
  */
 struct hugemapfs_rule {
@@ -65,6 +66,8 @@ struct hugemapfs_rule {
 };
 
 #define HUGEMAPFS_MAX_RANGES 64
+/* Rules for more files than this are refused with ENOSPC. */
+#define HUGEMAPFS_MAX_FILES 131072
 
 /**
  * struct hugemapfs_range - the rule for a part of a file
@@ -84,6 +87,7 @@ struct hugemapfs_range {
  * @reserved: must be zero
  *
  * They hold for existing mappings too, until they are replaced or removed.
+ * The mount's rule holds past the last range.
  */
 struct hugemapfs_file_rules {
 	__u64 ino;
@@ -100,6 +104,14 @@ struct hugemapfs_file_rules {
 	X(windows_readahead, "windows read ahead of a sequential reader")     \
 	X(windows_copied, "windows rebuilt from cached small folios")         \
 	X(windows_flushed, "windows written back in order to be rebuilt")     \
+	X(windows_split, "huge folios turned into small ones for a store")    \
+	X(small_reads, "misses read small, without XFS's read-around")        \
+	X(wait_us, "microseconds that faults waited for reads and copies")    \
+	X(waits_100us, "waits of up to 100 microseconds")                     \
+	X(waits_1ms, "longer waits, of up to 1 ms")                           \
+	X(waits_10ms, "longer waits, of up to 10 ms")                         \
+	X(waits_100ms, "longer waits, of up to 100 ms")                       \
+	X(waits_longer, "waits of over 100 ms")                               \
 	X(fallback_policy, "the rule asks for small pages")                   \
 	X(fallback_advice, "huge pages are turned off for the mapping")       \
 	X(fallback_alignment, "the mapping does not cover an aligned window") \
@@ -107,6 +119,7 @@ struct hugemapfs_file_rules {
 	X(fallback_cow, "a store to a private mapping copies 4 KiB")          \
 	X(fallback_page_table, "the window is already mapped small")          \
 	X(fallback_memory, "no 2 MiB of memory was free")                     \
+	X(fallback_space, "no room on the volume for a store to 2 MiB")       \
 	X(fallback_busy, "small folios in the window are in use")             \
 	X(fallback_io, "the window could not be read or written back")        \
 	X(fallback_extent, "DAX: the window is not one aligned extent")

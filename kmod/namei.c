@@ -144,6 +144,14 @@ int hugemapfs_link(struct dentry *old, struct inode *dir, struct dentry *dentry)
 	return hugemapfs_make(dir, dentry, &new);
 }
 
+/* A name that it lost on the lower path may be cached, and hold its blocks. */
+static void hugemapfs_note_unlink(struct inode *inode)
+{
+	hugemapfs_refresh(inode);
+	if (!HUGEMAPFS_I(inode)->lower->i_nlink)
+		d_prune_aliases(inode);
+}
+
 int hugemapfs_remove(struct inode *dir, struct dentry *dentry)
 {
 	struct dentry *fuse = hugemapfs_fuse_dentry(dentry);
@@ -167,7 +175,7 @@ int hugemapfs_remove(struct inode *dir, struct dentry *dentry)
 	if (err)
 		return err;
 
-	hugemapfs_refresh(d_inode(dentry));
+	hugemapfs_note_unlink(d_inode(dentry));
 	d_drop(dentry);
 	return 0;
 }
@@ -193,7 +201,7 @@ int hugemapfs_rename(struct mnt_idmap *idmap, struct inode *old_dir,
 	hugemapfs_refresh(old_dir);
 	hugemapfs_refresh(new_dir);
 	if (d_really_is_positive(new))
-		hugemapfs_refresh(d_inode(new));
+		hugemapfs_note_unlink(d_inode(new));
 
 	hugemapfs_record_name(old);
 	hugemapfs_record_name(new);

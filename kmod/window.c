@@ -43,7 +43,6 @@ struct hugemapfs_survey {
 	bool dirty;
 	/* Being read or written. */
 	bool in_flight;
-	/* Pinned for DMA or mlocked: there to stay. */
 	bool held;
 };
 
@@ -71,12 +70,10 @@ static void hugemapfs_note(const struct hugemapfs_window *w,
 
 bool hugemapfs_window_below_eof(struct address_space *mapping, pgoff_t index)
 {
-	return index + HUGEMAPFS_WINDOW_PAGES <=
-	       DIV_ROUND_UP_ULL(i_size_read(mapping->host), PAGE_SIZE);
+	return index + HUGEMAPFS_WINDOW_PAGES <= hugemapfs_file_pages(mapping);
 }
 
-static struct folio *hugemapfs_get_huge(struct address_space *mapping,
-					pgoff_t index)
+struct folio *hugemapfs_get_huge(struct address_space *mapping, pgoff_t index)
 {
 	struct folio *folio = filemap_get_folio(mapping, index);
 
@@ -140,8 +137,7 @@ static int hugemapfs_survey_folio(struct folio *folio, void *data)
 	survey->dirty |= folio_test_dirty(folio);
 	survey->in_flight |=
 		folio_test_locked(folio) || folio_test_writeback(folio);
-	survey->held |=
-		folio_maybe_dma_pinned(folio) || folio_test_mlocked(folio);
+	survey->held |= hugemapfs_folio_is_held(folio);
 	if (folio_test_uptodate(folio))
 		survey->uptodate_pages += folio_nr_pages(folio);
 	return 0;
@@ -238,8 +234,8 @@ struct hugemapfs_copy {
  * new writers.  Whoever got the page from a mapping earlier can write to it
  * without them, but holds a reference.
  */
-static bool hugemapfs_is_stable(struct folio *folio,
-				const struct address_space *mapping)
+bool hugemapfs_folio_is_stable(struct folio *folio,
+			       const struct address_space *mapping)
 {
 	long cache_and_ours =
 		folio_nr_pages(folio) + folio_test_private(folio) + 1;
@@ -256,7 +252,7 @@ static int hugemapfs_copy_folio(struct folio *folio, void *data)
 
 	if (!folio_trylock(folio))
 		return -EBUSY;
-	if (!hugemapfs_is_stable(folio, copy->window->mapping) ||
+	if (!hugemapfs_folio_is_stable(folio, copy->window->mapping) ||
 	    folio->index != copy->window->index + copy->pages)
 		err = -EBUSY;
 	for (long i = 0; !err && i < folio_nr_pages(folio); i++) {
@@ -443,12 +439,20 @@ static int hugemapfs_start_fill(struct hugemapfs_window *w)
 }
 
 /* Starts whatever I/O the window will need, and waits for none. */
-static int hugemapfs_read_ahead(const struct hugemapfs_window *w)
+static int hugemapfs_read_ahead(const struct hugemapfs_window *w, bool small)
 {
 	struct hugemapfs_survey survey = hugemapfs_survey(w);
 
 	if (survey.huge || survey.held || survey.in_flight)
 		return 0;
+	if (small) {
+		struct hugemapfs_pages all = { w->index,
+					       HUGEMAPFS_WINDOW_PAGES };
+
+		if (survey.uptodate_pages < all.count)
+			hugemapfs_read_small(w->file, all);
+		return 0;
+	}
 	if (survey.dirty)
 		return hugemapfs_start_writeback(w);
 	/* A copy needs no I/O, and can wait until the window is wanted. */
@@ -490,7 +494,7 @@ put:
  * @control: where to count
  * @file: an XFS file on the page cache
  * @index: the window's first page
- * @ahead: how many of the windows that follow to start on as well
+ * @lead: which of the windows that follow to start on as well
  *
  * Nothing is held on return, so the folio may be gone again at once.
  *
@@ -498,7 +502,7 @@ put:
  * small folios are in use; -ENODATA past the end of the file; -EIO; or -EINTR.
  */
 int hugemapfs_window_fill(struct hugemapfs_control *control, struct file *file,
-			  pgoff_t index, unsigned int ahead)
+			  pgoff_t index, struct hugemapfs_lead lead)
 {
 	struct hugemapfs_window window = {
 		.control = control,
@@ -513,9 +517,10 @@ int hugemapfs_window_fill(struct hugemapfs_control *control, struct file *file,
 	if (err)
 		return err;
 
-	while (ahead-- && !fatal_signal_pending(current)) {
+	for (int i = 0; i < lead.windows && !fatal_signal_pending(current);
+	     i++) {
 		next.index += HUGEMAPFS_WINDOW_PAGES;
-		err = hugemapfs_read_ahead(&next);
+		err = hugemapfs_read_ahead(&next, lead.small & BIT_ULL(i));
 		if (err && err != -EEXIST)
 			break;
 	}

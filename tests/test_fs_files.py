@@ -17,7 +17,7 @@ from harness import GUEST
 from harness.posix import EVERY_LAYER, opened, outcome
 from harness.probe import READ_WRITE, write_pattern
 from hmlab import MIB, PAGE
-from hmlab.process import PATIENCE, LabError, run, wait_for
+from hmlab.process import PATIENCE, run, wait_for
 
 pytestmark = EVERY_LAYER
 
@@ -147,12 +147,8 @@ def test_deleted_files_stay_usable(mounted):
 
 
 @pytest.mark.parametrize("renamed_below", [False, True], ids=["plain", "renamed-below"])
-def test_deleting_frees_the_space(request, setup, mounted, renamed_below):
-    size, patience = 32 * MIB, PATIENCE
-    if setup.module and renamed_below:
-        reason = "the module's cached dentry of the old name holds the XFS inode"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=LabError, strict=True))
-        patience = 5
+def test_deleting_frees_the_space(mounted, renamed_below):
+    size = 32 * MIB
     path = mounted.path / "file"
     with opened(path, os.O_CREAT | os.O_WRONLY) as fd:
         os.posix_fallocate(fd, 0, size)
@@ -161,7 +157,7 @@ def test_deleting_frees_the_space(request, setup, mounted, renamed_below):
         path = mounted.path / "other"
     free = shutil.disk_usage(mounted.path).free
     path.unlink()
-    wait_for(lambda: shutil.disk_usage(mounted.path).free > free + size / 2, "space", patience)
+    wait_for(lambda: shutil.disk_usage(mounted.path).free > free + size / 2, "space")
 
 
 @contextmanager

@@ -21,14 +21,14 @@ from hmlab.volume import evict
 pytestmark = pytest.mark.on("nvme")
 
 DEVICE = Path("/dev/hugemapfs")
-SET_RULE, GET_RULE = 0x4040BF01, 0x8040BF02
+SET_RULE, GET_RULE, SET_FILE_RULES = 0x4040BF01, 0x8040BF02, 0x4018BF04
 SYS_FSOPEN, SYS_FSCONFIG = 430, 431
 FSCONFIG_SET_STRING, FSCONFIG_CMD_CREATE = 1, 6
 LIBC = ctypes.CDLL(None)
 
 
-def _rule(mode=1, flags=0, readahead=4, reserved=0):
-    return struct.pack("3I48xI", mode, flags, readahead, reserved)
+def _rule(mode=1, flags=0, readahead=4, miss_pages=0, reserved=0):
+    return struct.pack("4I44xI", mode, flags, readahead, miss_pages, reserved)
 
 
 @pytest.fixture
@@ -80,10 +80,26 @@ def test_rule_is_checked_and_kept(opened):
     assert DEVICE.stat().st_mode & 0o777 == 0o600
     assert fcntl.ioctl(device, GET_RULE, _rule()) == _rule(mode=0, readahead=0)
     fcntl.ioctl(device, SET_RULE, _rule(readahead=64))
-    for bad in (_rule(mode=99), _rule(flags=1), _rule(readahead=65), _rule(reserved=1)):
+    for bad in (_rule(mode=99), _rule(flags=4), _rule(readahead=65), _rule(reserved=1)):
         with pytest.raises(OSError, match="Invalid argument"):
             fcntl.ioctl(device, SET_RULE, bad)
     assert fcntl.ioctl(device, GET_RULE, _rule()) == _rule(readahead=64)
+
+
+@pytest.mark.usefixtures("setup", "scratch")
+def test_file_rules_are_checked(opened):
+    device = opened(DEVICE)
+
+    def set_ranges(ends, rule):
+        ranges = ctypes.create_string_buffer(b"".join(struct.pack("Q", end) + rule for end in ends))
+        request = struct.pack("QQII", 1234, ctypes.addressof(ranges), len(ends), 0)
+        fcntl.ioctl(device, SET_FILE_RULES, request)
+
+    for ends in ([], range(1, 65), [], [2**64 - 1]):
+        set_ranges(ends, _rule(mode=2, flags=3, miss_pages=512))
+    for ends, pages in ((range(1, 66), 1), ([2, 2], 1), ([0], 1), ([1], 3), ([1], 1024)):
+        with pytest.raises(OSError, match="Invalid argument"):
+            set_ranges(ends, _rule(miss_pages=pages))
 
 
 def test_sysfs_shows_the_counters_while_mounted(huge, probe):
