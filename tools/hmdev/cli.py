@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import bench, build, install, kernels, lint, module, packages, suite, vm
+from . import bench, build, install, lint, packages, suite, vm
 from .console import GuestError
 from .host import SYSTEM_PATH, TOP, DevError, as_root
 
@@ -30,7 +30,7 @@ def _demo(_args: argparse.Namespace) -> int:
 
 
 def _module(args: argparse.Namespace) -> int:
-    print(module.build(kernels.fetch(args.kernel)))
+    print(vm.kernel_and_module(args.kernel)[1])
     return 0
 
 
@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tools/dev", description="Develop hugemapfs.")
     jobs = parser.add_subparsers(required=True, metavar="JOB")
     kernel = argparse.ArgumentParser(add_help=False)
-    kernel.add_argument("--kernel", required=True, choices=kernels.SOURCES)
+    kernel.add_argument("--kernel", required=True, choices=vm.KERNELS)
 
     job = jobs.add_parser("demo", help="compare LMDB on XFS and on hugemapfs")
     job.set_defaults(job=_demo)

@@ -20,7 +20,7 @@ def _install_module() -> str:
         raise DevError(f"Linux {release} has no headers: install linux-headers-{release}")
     packages.require(packages.INSTALL_MODULE)
     target = modules / "updates/hugemapfs.ko"
-    run(as_root(["install", "-D", "-m", "644", module.build_for_host(modules / "build"), target]))
+    run(as_root(["install", "-D", "-m", "644", module.build_on_host(modules / "build"), target]))
     run(as_root(["depmod", release]))
     if Path("/sys/module/hugemapfs").exists():
         return f"Installed {target}. To replace the loaded one, unmount and `rmmod hugemapfs`."

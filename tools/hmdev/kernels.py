@@ -50,6 +50,16 @@ class Kernel:
         return self.directory / "packages" / SOURCES[self.series].image.format(self.release)
 
 
+@dataclass(frozen=True)
+class Boot:
+    """What a guest boots."""
+
+    series: str
+    release: str
+    image: Path
+    files: Path  # Holds vmlinux and modules/, decompressed: an emulated CPU is slow at it.
+
+
 def _newest_release(series: str, package_names: str) -> str:
     pattern = rf"^linux-image-({re.escape(series)}\.(\d+)\+deb\d+-amd64)$"
     found = {int(patch): release for release, patch in re.findall(pattern, package_names, re.M)}
@@ -103,8 +113,14 @@ def _decompress_image(image: Path, target: Path) -> None:
         subprocess.run([tool, "-dc"], input=payload, stdout=output, check=True)
 
 
-def boot_files(kernel: Kernel) -> Path:
-    """Return a directory with vmlinux and modules/, decompressed: an emulated CPU is slow at it."""
+def copy_module_lists(source: Path, target: Path) -> None:
+    """Copy what depmod needs besides the modules."""
+    target.mkdir(exist_ok=True)
+    for name in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
+        shutil.copy(source / name, target)
+
+
+def boot(kernel: Kernel) -> Boot:
     root = kernel.directory / "packages"
     installed = root / "lib/modules" / kernel.release
 
@@ -127,7 +143,7 @@ def boot_files(kernel: Kernel) -> Path:
             target = directory / "modules" / path
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(lzma.decompress((installed / f"{path}.xz").read_bytes()))
-        for name in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
-            shutil.copy(installed / name, directory / "modules")
+        copy_module_lists(installed, directory / "modules")
 
-    return cached(kernel.directory / f"boot-{digest(GUEST_MODULES)}", fill)
+    files = cached(kernel.directory / f"boot-{digest(GUEST_MODULES)}", fill)
+    return Boot(kernel.series, kernel.release, kernel.image, files)

@@ -57,9 +57,9 @@ def build(kernel: kernels.Kernel) -> Path:
     return directory / "hugemapfs.ko"
 
 
-def build_for_host(headers: Path) -> Path:
+def build_on_host(headers: Path, name: str = "host") -> Path:
     """Build with this machine's compiler, whose warnings must not stop an installation."""
-    directory = CHECKOUT_CACHE / "kmod-host"
+    directory = CHECKOUT_CACHE / f"kmod-{name}"
     with locked(directory):
         _link_sources(directory)
         run(_kbuild(headers, directory))

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
-from . import build, kernels, lint, packages
+from . import build, kernels, lint, packages, vm
 from .host import TOP, DevError, as_root
 
-PLACES = ["native", *kernels.SOURCES]
+DEFAULT_PLACES = ["native", *kernels.SOURCES]
+PLACES = ["native", *vm.KERNELS]
 PYTEST = ["pytest", "-c", "tests/pytest.ini", "--rootdir=.", "-o", "testpaths=tests"]
 NO_TESTS_SELECTED = 5
 # Loading comes first so that the check holds even if the suite has unloaded the module.
@@ -85,7 +86,7 @@ def verdicts(statuses: dict[str, int], *, narrowed: bool) -> dict[str, str]:
 
 def test(only: list[str] | None, arguments: list[str]) -> int:
     began = time.monotonic()
-    places = only or PLACES
+    places = only or DEFAULT_PLACES
     statuses = {}
     if not only:
         _heading("lint")
@@ -93,7 +94,7 @@ def test(only: list[str] | None, arguments: list[str]) -> int:
     if "native" in places:
         _heading("native, with ASan and UBSan")
         statuses["native"] = _native(arguments)
-    statuses |= _guests([series for series in kernels.SOURCES if series in places], arguments)
+    statuses |= _guests([series for series in vm.KERNELS if series in places], arguments)
 
     _heading(f"summary, after {time.monotonic() - began:.0f} s")
     results = verdicts(statuses, narrowed=bool(arguments))

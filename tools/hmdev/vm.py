@@ -13,10 +13,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import build, console, kernels, module, packages, qemu
+from . import build, console, debug_kernel, kernels, module, packages, qemu
 from .host import CACHE, DevError, locked, run
 
 GUEST_SCRIPTS = Path(__file__).with_name("guest")
+KERNELS = [*kernels.SOURCES, debug_kernel.NAME]
 BOOT_TIMEOUT = 300
 DEFAULT_TIMEOUT = 3600
 
@@ -41,7 +42,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Guest:
-    kernel: str  # A key of kernels.SOURCES.
+    kernel: str  # One of KERNELS.
     shares: Sequence[Path] = ()  # Host directories that the guest may write, at the same paths.
     disks: Path | None = None  # A directory that keeps the disks from one boot to the next.
     env: Mapping[str, str] = field(default_factory=dict)
@@ -75,9 +76,8 @@ class Guest:
         """Build everything, lay out the guest's files in scratch and return QEMU's command."""
         packages.require(packages.BUILD, packages.TEST, packages.MODULE, packages.VM)
         venv = packages.venv("vm")
-        kernel = kernels.fetch(self.kernel)
-        boot_files = kernels.boot_files(kernel)
-        image = _stage_kernel(kernel, boot_files, scratch / "kernel")
+        kernel, built_module = kernel_and_module(self.kernel)
+        image = _stage_kernel(kernel, built_module, scratch / "kernel")
         build_dir = build.build()
         staged = scratch / "staged"
         staged.mkdir()
@@ -91,7 +91,7 @@ class Guest:
             "HOME": "/root",
             "LANG": "C.UTF-8",
             "HUGEMAPFS_BUILD": build_dir,
-            "HUGEMAPFS_GUEST": self.kernel,
+            "HUGEMAPFS_GUEST": kernel.series,
             **self.env,
         }
         variables: dict[str, Sequence[object]] = {
@@ -108,7 +108,7 @@ class Guest:
         return [
             *qemu.command(venv, image, scratch, early_files, parallel=self.parallel),
             *qemu.devices(disks, shares),
-            *("-kernel", str(boot_files / "vmlinux")),
+            *("-kernel", str(kernel.files / "vmlinux")),
         ]
 
     def _supervise(self, command: Sequence[str], log: Path, cue: str | None) -> str:
@@ -150,13 +150,21 @@ class Guest:
         return "off"
 
 
-def _stage_kernel(kernel: kernels.Kernel, boot_files: Path, root: Path) -> Path:
+def kernel_and_module(name: str) -> tuple[kernels.Boot, Path]:
+    """Fetch or build one of KERNELS, and build hugemapfs.ko for it."""
+    if name == debug_kernel.NAME:
+        return debug_kernel.boot(), module.build_on_host(debug_kernel.OBJECTS, name)
+    kernel = kernels.fetch(name)
+    return kernels.boot(kernel), module.build(kernel)
+
+
+def _stage_kernel(kernel: kernels.Boot, built_module: Path, root: Path) -> Path:
     """Lay out /boot and /lib/modules, hugemapfs.ko included, and return the image's path."""
     modules = root / "lib/modules" / kernel.release
     (modules / "updates").mkdir(parents=True)
-    for path in (boot_files / "modules").iterdir():
+    for path in (kernel.files / "modules").iterdir():
         (modules / path.name).symlink_to(path)
-    shutil.copy(module.build(kernel), modules / "updates")
+    shutil.copy(built_module, modules / "updates")
     run(["depmod", "-b", root, kernel.release])
     (root / "boot").mkdir()
     return Path(shutil.copy(kernel.image, root / f"boot/vmlinuz-{kernel.release}"))
