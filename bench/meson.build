@@ -38,3 +38,7 @@ foreach advice : ['MADV_HUGEPAGE', 'MADV_NOHUGEPAGE']
     name_prefix: '',
     override_options: unsanitized)
 endforeach
+
+executable('out-of-core', 'out_of_core.c',
+  dependencies: steps_dep,
+  override_options: unsanitized)

@@ -3,14 +3,14 @@
 
 from fnmatch import fnmatchcase
 
-from hmbench import calls, fio, mappings, micro, overhead, programs
+from hmbench import calls, fio, heap, mappings, micro, overhead, programs
 from hmbench.scale import Scale
 from hmbench.workload import Workload
 from hmlab.process import LabError
 
 WORKLOADS = {
     workload.name: workload
-    for group in (mappings, programs, calls, overhead, fio, micro)
+    for group in (mappings, programs, calls, overhead, fio, micro, heap)
     for workload in group.WORKLOADS
 }
 

@@ -18,6 +18,11 @@ class Scale:
     patience: float  # Seconds without a new huge page, after which a mapping counts as settled.
     brief: bool = False  # By default, run only the workloads that are marked for it.
 
+    @property
+    def heap(self) -> int:
+        """Bytes of an out-of-core program's data."""
+        return self.dense * 3 // 8
+
 
 SCALES = {
     "full": Scale(GIB, GIB, GIB, 256 * MIB, 4 * GIB, 5, 5, 1.5),

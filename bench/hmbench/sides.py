@@ -19,13 +19,16 @@ MADVISE = Side("madvise", advice="MADV_HUGEPAGE", dax=False)
 SMALL = Side("xfs-4k", advice="MADV_NOHUGEPAGE")
 TUNED_DAX = Side("tuned-dax", dax=True)
 FUSE = Side("hugemapfs", mount=("module=off",))
+NEVER, ALWAYS, SEQ = (
+    Side(policy, mount=("module=off", f"policy={policy}")) for policy in ("never", "always", "seq")
+)
 MODULE = Side("module", mount=("module=on",))
 GIGANTIC = Side("module-1g", mount=("module=on", "maxpage=1g"), dax=True)
 DIRECT = Side("direct", dax=False)
 ANONYMOUS = Side("anonymous")
 
 OURS = (FUSE, MODULE)
+PEERS = (XFS, SMALL, READAHEAD, MADVISE, TUNED_DAX)
 SIDES = {
-    side.name: side
-    for side in (XFS, SMALL, READAHEAD, MADVISE, TUNED_DAX, *OURS, GIGANTIC, DIRECT, ANONYMOUS)
+    side.name: side for side in (*PEERS, NEVER, ALWAYS, SEQ, *OURS, GIGANTIC, DIRECT, ANONYMOUS)
 }
