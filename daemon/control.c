@@ -8,6 +8,7 @@
 #include "daemon/client.h"
 #include "daemon/counters.h"
 #include "daemon/daemon.h"
+#include "daemon/job.h"
 #include "daemon/log.h"
 #include "daemon/module.h"
 #include "daemon/tracker.h"
@@ -191,6 +192,10 @@ int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		return hmd_tracker_explain(daemon->tracker, file->ino, arg);
 	case HMD_IOC_FILE_STATUS:
 		return report_file(daemon, file, arg);
+	case HMD_IOC_SETTLE:
+		hmd_tracker_settle(daemon->tracker);
+		hmd_jobs_settle();
+		return 0;
 	case HMD_IOC_MAPPED:
 		return note_mapping(daemon, file, caller->tid, arg);
 	default:

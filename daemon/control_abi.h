@@ -99,6 +99,11 @@ struct hmd_first_touch {
 #define HMD_IOC_EVICT _IOWR(HMFS_CONTROL_TYPE, 4, struct hmd_batch)
 #define HMD_IOC_EXPLAIN _IOWR(HMFS_CONTROL_TYPE, 5, struct hmd_explanation)
 #define HMD_IOC_FILE_STATUS _IOR(HMFS_CONTROL_TYPE, 6, struct hmd_file_status)
+/*
+ * A program that ends while the daemon looks at it keeps its mappings, and so
+ * the mount, until that look is over. This waits for looks that are under way.
+ */
+#define HMD_IOC_SETTLE _IO(HMFS_CONTROL_TYPE, 33)
 #define HMD_IOC_MAPPED _IOR(HMFS_CONTROL_TYPE, 32, struct hmd_first_touch)
 
 _Static_assert(sizeof(struct hmd_status) <= _IOC_SIZEMASK, "fits an ioctl");

@@ -83,7 +83,8 @@ struct hmd_window_facts {
 	X(eager_by_rule)                                                     \
 	X(lazy_by_rule)                                                      \
 	X(can_collapse)                                                      \
-	X(storable) X(direct_writer) X(reading) X(syncing) X(mostly_holes)   \
+	X(storable)                                                          \
+	X(direct_writer) X(reading) X(syncing) X(mostly_holes)               \
 		X(read_densely_before) X(quiet) X(span) X(touched) X(huge)   \
 			X(streams) X(touches) X(promoted) X(reused)          \
 				X(cpu_time) X(misses) X(room) X(budget_left) \

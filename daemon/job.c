@@ -2,6 +2,7 @@
 #include "daemon/job.h"
 
 #include <numa.h>
+#include <pthread.h>
 #include <sys/pidfd.h>
 #include <sys/uio.h>
 
@@ -9,6 +10,10 @@
 #include "daemon/counters.h"
 #include "daemon/kernel_abi.h"
 #include "daemon/util.h"
+
+/* Innermost. Held for reading while a program is being advised. */
+static pthread_rwlock_t advising =
+	PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 struct hmd_ticket *hmd_ticket_new(pid_t pid, struct hmd_file *file, int cpu)
 {
@@ -48,10 +53,21 @@ static int advise_program(pid_t pid, uint64_t address, size_t size, int advice)
 {
 	hmd_autoclose int pidfd = pidfd_open(pid, 0);
 	struct iovec range = { (void *)(uintptr_t)address, size };
+	int err = 0;
 
-	if (pidfd < 0 || process_madvise(pidfd, &range, 1, advice, 0) < 0)
+	if (pidfd < 0)
 		return -errno;
-	return 0;
+	pthread_rwlock_rdlock(&advising);
+	if (process_madvise(pidfd, &range, 1, advice, 0) < 0)
+		err = -errno;
+	pthread_rwlock_unlock(&advising);
+	return err;
+}
+
+void hmd_jobs_settle(void)
+{
+	pthread_rwlock_wrlock(&advising);
+	pthread_rwlock_unlock(&advising);
 }
 
 bool hmd_can_collapse(pid_t pid, uint64_t address)

@@ -37,6 +37,9 @@ void hmd_ticket_put(struct hmd_ticket *ticket);
 /* Does the job, and counts its outcome. */
 void hmd_job_run(const struct hmd_job *job, struct hmd_stand_in *stand_in);
 
+/* Returns when all advice to programs that was under way has been given. */
+void hmd_jobs_settle(void);
+
 /* Whether the kernel would collapse the mapping at @address in @pid. */
 bool hmd_can_collapse(pid_t pid, uint64_t address);
 

@@ -61,6 +61,12 @@ void hmd_tracker_expect(struct hmd_tracker *tracker, pid_t tid, bool large)
 			 large ? LARGE_FILE_DELAY : SMALL_FILE_DELAY);
 }
 
+void hmd_tracker_settle(struct hmd_tracker *tracker)
+{
+	g_mutex_lock(&tracker->scene_lock);
+	g_mutex_unlock(&tracker->scene_lock);
+}
+
 void hmd_tracker_settings_changed(struct hmd_tracker *tracker)
 {
 	/* Mappings made under policy=never are unknown, so sweep for them. */

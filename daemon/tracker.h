@@ -22,6 +22,7 @@ void hmd_tracker_free(struct hmd_tracker *tracker);
 void hmd_tracker_expect(struct hmd_tracker *tracker, pid_t tid, bool large);
 
 /* From request threads. These may wait for it. */
+void hmd_tracker_settle(struct hmd_tracker *tracker);
 void hmd_tracker_settings_changed(struct hmd_tracker *tracker);
 int hmd_tracker_explain(struct hmd_tracker *tracker, uint64_t ino,
 			struct hmd_explanation *explanation);

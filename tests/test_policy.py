@@ -10,6 +10,7 @@ import pytest
 from harness import CAN_COLLAPSE
 from harness.probe import READ_WRITE, check_pattern, write_pattern
 from hmlab import MIB, PAGE, WINDOW, evidence
+from hmlab.mount import filesystem_types
 from hmlab.process import PATIENCE, run, wait_for
 from hmlab.volume import evict
 
@@ -372,6 +373,15 @@ def test_daemon_keeps_nothing_of_a_file_once_it_is_done(huge, cold, probe):
     wait_for(lambda: not run("pgrep", "-P", huge.pid, check=False).stdout, "its helpers to end")
     evict(cold)
     assert evidence.cached_bytes(cold) == 0
+
+
+@native
+def test_mount_is_not_busy_once_its_last_program_has_ended(mount, cold, probe):
+    for _ in range(8):
+        evict(cold)
+        with mount("policy=always") as mounted, mapper(probe, mounted.path / cold.name) as user:
+            user.load(50)
+        assert not filesystem_types(mounted.path)
 
 
 @native

@@ -4,6 +4,7 @@
  * Without the wait, "umount MOUNTPOINT; umount LOWER" could return while the
  * volume is still in use and not yet written out.
  */
+#include <fcntl.h>
 #include <glib.h>
 #include <libmount.h>
 #include <poll.h>
@@ -31,6 +32,15 @@ static int open_daemon(const char *mountpoint)
 	return pidfd_open(status.pid, 0);
 }
 
+static void let_daemon_settle(const char *mountpoint)
+{
+	hmd_autoclose int fd =
+		open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd >= 0)
+		ioctl(fd, HMD_IOC_SETTLE);
+}
+
 static bool readable(int fd, int timeout)
 {
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
@@ -47,6 +57,7 @@ static int unmount(mount_context *context, const char *mountpoint)
 	/* These two must not hang on a daemon that does not answer. */
 	if (!mnt_context_is_lazy(context) && !mnt_context_is_force(context)) {
 		daemon = open_daemon(mountpoint);
+		let_daemon_settle(mountpoint);
 		inotify_add_watch(events, mountpoint, IN_UNMOUNT);
 	}
 
