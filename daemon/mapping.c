@@ -209,6 +209,9 @@ static void run_round(struct hmd_round *round)
 {
 	struct hmd_mapping *mapping = round->mapping;
 
+	/* The program may have moved to another cgroup or node since. */
+	if (mapping->ticket && !mapping->ticket->pending)
+		g_clear_pointer(&mapping->ticket, hmd_ticket_put);
 	if (mapping->settings_version != round->settings->version)
 		mapping->filled_to = 0;
 	if (!survey(round)) {
@@ -316,6 +319,8 @@ int hmd_mapping_explain(struct hmd_mapping *mapping,
 	const struct hmd_window *window = &untouched;
 	int err = examine_file(&round);
 
+	if (window->index > INT64_MAX / HMD_WINDOW_SIZE)
+		err = -ERANGE;
 	if (!err) {
 		round.census = mapping->census;
 		gather_facts(&round);

@@ -22,7 +22,7 @@ struct hmd_mapping {
 	struct hmd_vma vma;
 	/* NULL until the first survey. */
 	struct hmd_file *file;
-	/* NULL until its first job. */
+	/* NULL while it has no jobs. */
 	struct hmd_ticket *ticket;
 
 	/* From the last survey. */
