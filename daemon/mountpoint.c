@@ -59,6 +59,24 @@ int hmd_mountpoint_claim(const char *mountpoint)
 	return 0;
 }
 
+static int send_changes(const char *mountpoint, const char *lines)
+{
+	hmd_autoclose int fd =
+		open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct hmd_change change = {};
+	/* After the empty name of no rule. */
+	char *words = change.text + 1;
+
+	if (g_strlcpy(words, lines, sizeof(change.text) - 1) >=
+	    sizeof(change.text) - 1)
+		return -E2BIG;
+	for (; (words = strchr(words, '\n')); change.nr_words++)
+		*words++ = '\0';
+	if (fd < 0 || ioctl(fd, HMD_IOC_CHANGE, &change))
+		return -errno;
+	return change.error ? hmd_fail(change.error, "%s", change.text) : 0;
+}
+
 int hmd_mountpoint_remount(const char *mountpoint,
 			   const struct hmd_options *options)
 {
@@ -76,6 +94,8 @@ int hmd_mountpoint_remount(const char *mountpoint,
 				mountpoint);
 
 	err = hmd_client_status(mountpoint, &status);
+	if (!err && options->changes)
+		err = send_changes(mountpoint, options->changes);
 	if (!err) {
 		change.attr_set = hmd_mount_attrs(options, status.lower_attrs) &
 				  change.attr_clr;

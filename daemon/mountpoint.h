@@ -13,7 +13,7 @@ char *hmd_resolve_directory(const char *path, const char *role);
 /* Refuses a live hugemapfs on @mountpoint, and takes a dead one away. */
 int hmd_mountpoint_claim(const char *mountpoint);
 
-/* Applies the generic options to the hugemapfs on @mountpoint. */
+/* Applies the options that can change to the hugemapfs on @mountpoint. */
 int hmd_mountpoint_remount(const char *mountpoint,
 			   const struct hmd_options *options);
 

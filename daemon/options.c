@@ -138,13 +138,29 @@ static const char *const fuse_options[] = {
 	NULL
 };
 
+static void note_change(const struct option_spec *spec, const char *value,
+			struct hmd_options *options)
+{
+	g_autofree char *lines =
+		g_strconcat(options->changes ?: "", spec->name, "=",
+			    spec->parse == parse_path ? options->config : value,
+			    "\n", NULL);
+
+	options->changes = g_intern_string(lines);
+}
+
 static int parse_one(const char *name, const char *value, bool sloppy,
 		     struct hmd_options *options)
 {
 	const struct option_spec *spec = find_spec(name);
 
-	if (spec)
-		return apply(spec, value, options);
+	if (spec) {
+		int err = apply(spec, value, options);
+
+		if (!err && options->remount && !spec->fixed)
+			note_change(spec, value, options);
+		return err;
+	}
 	if (sloppy || (options->remount && g_strv_contains(fuse_options, name)))
 		return 0;
 	return refuse_unknown(name);

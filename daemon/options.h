@@ -42,6 +42,8 @@ struct hmd_options {
 	unsigned int mount_attrs;
 	bool atime_given;
 	bool remount;
+	/* For a remount: an interned line of KEY=VALUE for each that can change. */
+	const char *changes;
 };
 
 /* Logs what is wrong. With @sloppy, unknown options are skipped. */

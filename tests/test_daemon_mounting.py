@@ -261,6 +261,20 @@ def test_remount_switches_between_read_only_and_writable(mount):
 
 
 @everywhere
+def test_remount_changes_the_options_that_it_names(mount):
+    mounted = mount("budget=1G")
+    run("mount", "-o", "remount,policy=seq", mounted.path)
+    assert (
+        "above dirty_high"
+        in run(
+            "mount", "-o", "remount,dirty_high=1M,dirty_low=2M", mounted.path, check=False
+        ).stderr
+    )
+    status = mounted.status()
+    assert (status["policy"], status["budget"]) == ("seq", 1 << 30)
+
+
+@everywhere
 def test_lower_mount_restrictions_are_kept(mount, lower, target):
     run("mount", "--bind", "-o", "ro,nosuid,nodev,noexec", lower, target)
     mounted = mount("rw,suid,dev,exec", lower=target)
