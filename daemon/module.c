@@ -54,8 +54,11 @@ static struct hugemapfs_rule rule_of_segment(const struct hmd_file *file,
 	rule = rule_for(policy);
 	if (file->stores == HMD_STORES_DENSE)
 		rule.flags &= ~HUGEMAPFS_RULE_SMALL_STORES;
-	if (policy == HMD_POLICY_AUTO && file->huge_from_start &&
-	    profile->map != HMD_MAP_LAZY) {
+	if (policy != HMD_POLICY_NEVER && profile->map == HMD_MAP_EAGER) {
+		/* On 6.12 the first touch would leave its window small for good. */
+		rule.mode = HUGEMAPFS_MODE_ALWAYS;
+	} else if (policy == HMD_POLICY_AUTO && file->huge_from_start &&
+		   profile->map != HMD_MAP_LAZY) {
 		rule.mode = HUGEMAPFS_MODE_ALWAYS;
 		rule.flags |= HUGEMAPFS_RULE_PROBE;
 	}
