@@ -14,6 +14,11 @@
 
 #define HUGEMAPFS_NAME_CHANGING ULONG_MAX
 
+/* The time between sweeps, and its growth with the time that one takes. */
+#define HUGEMAPFS_SWEEP_INTERVAL (2 * HZ)
+#define HUGEMAPFS_SWEEP_LONGEST (60 * HZ)
+#define HUGEMAPFS_SWEEP_SPACING 1000
+
 /*
  * The twins disagree while a create or a rename is between the layers.  Until
  * hugemapfs_record_name(), path walks take @dentry as it is.
@@ -82,6 +87,52 @@ static int hugemapfs_revalidate(HUGEMAPFS_REVALIDATE_PARAMS, unsigned int flags)
 static int hugemapfs_d_delete(const struct dentry *dentry)
 {
 	return hugemapfs_is_unlinked(d_inode_rcu(dentry));
+}
+
+/* Nothing tells us of a deletion on the lower path, so we look for them. */
+static void hugemapfs_sweep(struct work_struct *work)
+{
+	struct hugemapfs_sb *sbi =
+		container_of(work, struct hugemapfs_sb, sweep.work);
+	struct super_block *sb = sbi->sb;
+	struct inode *inode, *held = NULL;
+	u64 started = ktime_get_ns();
+
+	/* An inode leaves this list before it lets go of XFS's. */
+	spin_lock(&sb->s_inode_list_lock);
+	list_for_each_entry(inode, &sb->s_inodes, i_sb_list) {
+		struct inode *lower = READ_ONCE(HUGEMAPFS_I(inode)->lower);
+		bool unlinked = lower && !lower->i_nlink;
+
+		if ((!unlinked && !need_resched()) || !igrab(inode))
+			continue;
+		spin_unlock(&sb->s_inode_list_lock);
+		if (unlinked)
+			d_prune_aliases(inode);
+		iput(held);
+		held = inode;
+		cond_resched();
+		spin_lock(&sb->s_inode_list_lock);
+	}
+	spin_unlock(&sb->s_inode_list_lock);
+	iput(held);
+
+	queue_delayed_work(system_long_wq, &sbi->sweep,
+			   clamp(nsecs_to_jiffies((ktime_get_ns() - started) *
+						  HUGEMAPFS_SWEEP_SPACING),
+				 HUGEMAPFS_SWEEP_INTERVAL,
+				 HUGEMAPFS_SWEEP_LONGEST));
+}
+
+/* Stop it with cancel_delayed_work_sync() before the inodes go. */
+void hugemapfs_start_sweeping(struct super_block *sb)
+{
+	struct hugemapfs_sb *sbi = HUGEMAPFS_SB(sb);
+
+	sbi->sb = sb;
+	INIT_DELAYED_WORK(&sbi->sweep, hugemapfs_sweep);
+	queue_delayed_work(system_long_wq, &sbi->sweep,
+			   HUGEMAPFS_SWEEP_INTERVAL);
 }
 
 static void hugemapfs_d_release(struct dentry *dentry)

@@ -103,6 +103,8 @@ struct hugemapfs_sb {
 	/* The last of XFS's writeback errors that was passed on to syncfs(). */
 	errseq_t lower_wb_err;
 	spinlock_t wb_err_lock;
+	struct super_block *sb;
+	struct delayed_work sweep;
 	struct kobject kobj;
 	struct completion kobj_released;
 };
@@ -232,6 +234,7 @@ struct dentry *hugemapfs_lookup(struct inode *dir, struct dentry *dentry,
 				unsigned int flags);
 void hugemapfs_begin_name_change(struct dentry *dentry);
 void hugemapfs_record_name(struct dentry *dentry);
+void hugemapfs_start_sweeping(struct super_block *sb);
 extern const struct dentry_operations hugemapfs_dentry_ops;
 
 /* fault.c */

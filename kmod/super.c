@@ -109,6 +109,7 @@ int hugemapfs_fill_super(struct super_block *sb, struct fs_context *fc)
 	spin_lock_init(&sbi->wb_err_lock);
 	sbi->lower_wb_err = errseq_sample(&lower->s_wb_err);
 	sb->s_fs_info = sbi;
+	hugemapfs_start_sweeping(sb);
 
 	err = hugemapfs_sysfs_add(sb);
 	if (err)
@@ -142,9 +143,11 @@ static void hugemapfs_kill_sb(struct super_block *sb)
 {
 	struct hugemapfs_sb *sbi = HUGEMAPFS_SB(sb);
 
-	/* First, because the next mount may get the same device number. */
-	if (sbi)
+	if (sbi) {
+		/* First, because the next mount may get the same device number. */
 		hugemapfs_sysfs_remove(sb);
+		cancel_delayed_work_sync(&sbi->sweep);
+	}
 	kill_anon_super(sb);
 	if (!sbi)
 		return;

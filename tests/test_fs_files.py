@@ -146,13 +146,15 @@ def test_deleted_files_stay_usable(mounted):
         assert Path(f"/proc/self/fd/{fds[0]}").read_bytes() == bytes(3)
 
 
-@pytest.mark.parametrize("renamed_below", [False, True], ids=["plain", "renamed-below"])
-def test_deleting_frees_the_space(mounted, renamed_below):
+@pytest.mark.parametrize("how", ["plain", "renamed-below", "deleted-below"])
+def test_deleting_frees_the_space(mounted, how):
     size = 32 * MIB
     path = mounted.path / "file"
     with opened(path, os.O_CREAT | os.O_WRONLY) as fd:
         os.posix_fallocate(fd, 0, size)
-    if renamed_below:
+    if how == "deleted-below":
+        path = mounted.lower / "file"
+    elif how == "renamed-below":
         (mounted.lower / "file").rename(mounted.lower / "other")
         path = mounted.path / "other"
     free = shutil.disk_usage(mounted.path).free
