@@ -13,7 +13,7 @@ from pathlib import Path
 from hmbench import catalog, results, runner, tables
 from hmbench.lab import lab_on, volume_of
 from hmbench.scale import SCALES
-from hmbench.sides import OURS, SIDES, XFS, Side
+from hmbench.sides import SIDES, Side
 from hmlab import GIB
 from hmlab.process import LabError, unwind_when_stopped
 from hmlab.sandbox import build_installed, sandbox
@@ -23,11 +23,11 @@ LOOP_SIZE = 24 * GIB
 GUEST_MEDIA = {"nvme": ("/dev/nvme0n1", "defaults"), "pmem": ("/dev/pmem0", "dax=always")}
 
 
-def _sides(names: str | None, default: list[Side]) -> list[Side]:
+def _sides(names: str | None) -> list[Side]:
     wanted = names.replace(",", " ").split() if names else []
     if unknown := [name for name in wanted if name not in SIDES]:
         raise LabError(f"no side is named '{unknown[0]}'; there are: {' '.join(SIDES)}")
-    return [SIDES[name] for name in wanted] or default
+    return [SIDES[name] for name in wanted]
 
 
 @contextmanager
@@ -57,14 +57,8 @@ def _measure_on(
             volume, scratch, args.build, scale, owns_device=not args.dir, emulated=bool(guest)
         ) as lab,
     ):
-        # The other peers differ from stock XFS in time, which a guest cannot tell.
-        usual = [
-            side
-            for side in SIDES.values()
-            if not guest or side in (XFS, *OURS) or (lab.dax and side.name != "anonymous")
-        ]
         runs.append(run := runner.new_run(lab, f"guest-{guest}-{medium}" if guest else "native"))
-        sides = runner.usable_sides(lab, _sides(args.sides, usual), run)
+        sides = runner.usable_sides(lab, _sides(args.sides) or runner.usual_sides(lab), run)
         runner.run_workloads(lab, workloads, sides, args.rounds, run)
 
 
@@ -77,7 +71,7 @@ def _measure(args: argparse.Namespace) -> int:
         with sandbox() as scratch, ExitStack() as stack:
             if not in_guest:
                 stack.enter_context(build_installed(args.build, scratch))
-            for medium in args.medium or (GUEST_MEDIA if in_guest else ["loop"]):
+            for medium in GUEST_MEDIA if in_guest and not args.dir else ["loop"]:
                 _measure_on(medium, scratch, args, runs)
     finally:
         print(json.dumps({"runs": [asdict(run) for run in runs]}))
@@ -85,7 +79,7 @@ def _measure(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    _sides(args.sides, [])
+    _sides(args.sides)
     if args.dir:
         volume_of(args.dir)
     for workload in catalog.named(args.names or ["*"]):
@@ -119,7 +113,6 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("measure", parents=[choice])
     command.add_argument("--build", type=Path, required=True)
     command.add_argument("--scale", choices=SCALES, required=True)
-    command.add_argument("--medium", action="append", choices=GUEST_MEDIA)
     command.add_argument("--rounds", type=int)
     command.set_defaults(command=_measure)
 
@@ -131,10 +124,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    parser = _parser()
-    args = parser.parse_args()
-    if getattr(args, "medium", None) and "HUGEMAPFS_GUEST" not in os.environ:
-        parser.error("--medium formats a device, and is only for the guests")
+    args = _parser().parse_args()
     try:
         return int(args.command(args))
     except runner.FAILURES as error:

@@ -33,13 +33,13 @@ def transfer(call: str, block: int, count: int, trial: Trial) -> None:
     count = per_gib(count, trial.scale.dense)
     worker = trial.start_load("call-load")
     path = trial.cold(dataset)
-    trial.lab.dataset(dataset).read_bytes()
+    trial.lower(dataset).read_bytes()
     worker.step("open", os.O_RDWR if writes else os.O_RDONLY, path)
     checked(worker, call, block, count // 4, 0, 0)
     with trial.measure(operations=count) as timed:
         timed.step(worker, call, block, count, trial.seed, trial.stamp)
     if writes:
-        verify_stamps(trial, trial.lab.dataset(dataset), block, count)
+        verify_stamps(trial, trial.lower(dataset), block, count)
 
 
 def _in_directory(trial: Trial, directory: Path) -> Worker:

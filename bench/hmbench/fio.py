@@ -62,7 +62,7 @@ def run_job(source: Path, trial: Trial) -> None:
         path.mkdir()
         _fio(["fio"], job, "prepare", path)
 
-    lower = trial.lab.dataset(fio_data) if "prepare" in sections else trial.scratch
+    lower = trial.lower(fio_data) if "prepare" in sections else trial.scratch
     timed = [name for name in sections.sections() if name not in ("global", "prepare", "verify")]
     for section in timed:
         # fio's own invalidate= does not reach the cache through a mount without the module.

@@ -159,7 +159,7 @@ def sparse_commits(trial: Trial) -> None:
         timed.step(worker, "map", 1, path)
         timed.step(worker, "commits", commits, trial.seed, trial.stamp)
     note_huge(trial, worker, path)
-    verify_stamps(trial, trial.lab.dataset(stamped_file), PAGE, commits)
+    verify_stamps(trial, trial.lower(stamped_file), PAGE, commits)
 
 
 def _free_huge_pages() -> int:
@@ -199,7 +199,7 @@ WORKLOADS = [
         "warm-random",
         "Random loads from a cached file, once settled",
         warm_random,
-        (*PEERS, ANONYMOUS),
+        (*PEERS, TUNED_DAX, ANONYMOUS),
         (speed(0.95, MADVISE), nearly_all_huge(needs_collapse=True)),
         EVERYWHERE,
         brief=True,
@@ -208,7 +208,7 @@ WORKLOADS = [
         "cold-scan",
         "Every word of a cold file, in order",
         cold_scan,
-        (*PEERS, READAHEAD, DIRECT),
+        (*PEERS, READAHEAD, TUNED_DAX, DIRECT),
         (speed(1.5), nearly_all_huge()),
         EVERYWHERE,
         brief=True,

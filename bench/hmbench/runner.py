@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hmbench.lab import Lab, files_of
 from hmbench.results import Run, Sample
-from hmbench.sides import GIGANTIC, MODULE, Side
+from hmbench.sides import GIGANTIC, MODULE, OURS, SIDES, SMALL, TUNED_DAX, XFS, Side
 from hmbench.trial import Trial
 from hmbench.workload import Workload
 from hmlab import GIB
@@ -55,6 +55,15 @@ def _obstacle(lab: Lab, side: Side) -> str:
         except LabError as error:
             return str(error).strip().splitlines()[-1]
     return ""
+
+
+def usual_sides(lab: Lab) -> list[Side]:
+    """Guests are slow, and leave out the sides whose counts the native run gives."""
+    if not lab.emulated:
+        return list(SIDES.values())
+    if lab.scale.brief:
+        return [XFS, MODULE]
+    return [XFS, *OURS, *((SMALL, TUNED_DAX, GIGANTIC) if lab.dax else ())]
 
 
 def usable_sides(lab: Lab, wanted: Iterable[Side], result: Run) -> list[Side]:

@@ -59,6 +59,8 @@ class Trial:
         self.mount: Mount | None = None
         if side.readahead_kib:
             cleanup.enter_context(lab.readahead(side.readahead_kib))
+        if side is TUNED_DAX:
+            run("xfs_io", "-r", "-c", "extsize 2m", self.scratch)
         if side.mount:
             self.mount = cleanup.enter_context(Mount(lab.lower, lab.mountpoint, *side.mount))
 
@@ -79,9 +81,18 @@ class Trial:
     def start_load(self, name: str) -> Worker:
         return self.start(self.lab.program(name))
 
+    def lower(self, dataset: Dataset) -> Path:
+        """On DAX a file's layout decides its page size, so there each side makes its own."""
+        if not self.lab.dax:
+            return self.lab.dataset(dataset)
+        path = self.scratch / dataset.__name__
+        if not path.exists():
+            dataset(self.lab, self.seen(path))
+        return path
+
     def cold(self, dataset: Dataset) -> Path:
         """Call this last before the measurement: it primes memory, which does not stay so."""
-        lower = self.lab.dataset(dataset)
+        lower = self.lower(dataset)
         files = files_of(lower)
         for file in files:
             make_cold(file)
@@ -93,7 +104,7 @@ class Trial:
         """Advice does nothing for cached small folios, so its side is left to its first pass."""
         path = self.cold(dataset)
         if not self.side.advice:
-            for file in files_of(self.lab.dataset(dataset)):
+            for file in files_of(self.lower(dataset)):
                 cache_in_small_folios(file)
         return path
 
@@ -101,7 +112,7 @@ class Trial:
         """Where to make a file of this size."""
         lower = self.scratch / f"new-{len(self.parts)}"
         if self.side is TUNED_DAX:
-            run("xfs_io", "-f", "-c", "extsize 2m", "-c", f"falloc 0 {size}", lower)
+            run("xfs_io", "-f", "-c", f"falloc 0 {size}", lower)
         self.lab.sync()
         self.lab.prime_memory(size)
         return self.seen(lower)

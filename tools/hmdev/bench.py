@@ -55,7 +55,9 @@ def _command(place: str, args: argparse.Namespace, python: Path, build_dir: Path
     options = [f"--build={build_dir}", *_options(args, "sides", "rounds"), *args.names]
     if place == "native":
         scale = f"--scale={'quick' if args.quick else 'full'}"
-        return as_root(_driver(python, "measure", scale, *_options(args, "dir"), *options))
+        driver = _driver(python, "measure", scale, *_options(args, "dir"), *options)
+        # With this variable the driver would format a guest's devices.
+        return as_root(["env", "-u", "HUGEMAPFS_GUEST", *driver])
     scale = f"--scale={'guest-quick' if args.quick else 'guest'}"
     guest: Command = [sys.executable, TOP / "tools/dev", "vm", "--kernel", place, "--"]
     return [*guest, *_driver(python, "measure", scale, *options)]
