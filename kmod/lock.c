@@ -26,8 +26,11 @@ int hugemapfs_lock(struct file *file, int cmd, struct file_lock *fl)
 	else
 		err = locks_lock_file_wait(lower, fl);
 
-	fl->c.flc_file = file;
-	fl->c.flc_owner = owner;
+	/* A conflict replaces both, and the VFS will put that lock's owner. */
+	if (fl->c.flc_file == lower) {
+		fl->c.flc_file = file;
+		fl->c.flc_owner = owner;
+	}
 	return err;
 }
 
