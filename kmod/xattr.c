@@ -73,6 +73,10 @@ int hugemapfs_set_acl(struct mnt_idmap *idmap, struct dentry *dentry,
 	const char *name = posix_acl_xattr_name(type);
 	int err;
 
+	/* Both layers judge by a cached owner, and the daemon does not judge. */
+	err = hugemapfs_refresh_fuse(dentry);
+	if (err)
+		return err;
 	err = mnt_want_write(fuse.mnt);
 	if (err)
 		return err;
