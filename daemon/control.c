@@ -8,6 +8,7 @@
 #include "daemon/client.h"
 #include "daemon/counters.h"
 #include "daemon/daemon.h"
+#include "daemon/describe.h"
 #include "daemon/job.h"
 #include "daemon/log.h"
 #include "daemon/module.h"
@@ -116,23 +117,6 @@ static bool may_inspect(const struct hmfs_caller *caller, pid_t pid)
 	return !caller->uid || (!stat(path, &st) && st.st_uid == caller->uid);
 }
 
-static int report_file(const struct hmd_daemon *daemon,
-		       const struct hmfs_file *lower,
-		       struct hmd_file_status *status)
-{
-	g_autoptr(hmd_file_ref) file =
-		hmd_files_get(daemon->files, lower->ino, lower->fd);
-
-	if (!file)
-		return -ESTALE;
-	status->promotions = file->promotions;
-	status->demotions = file->demotions;
-	status->brought_in = file->brought_in;
-	status->stores = file->stores;
-	status->read_densely = file->read_densely;
-	return 0;
-}
-
 _Static_assert(2 * HMD_MAX_RANGED_RULES + 1 <= HMD_MAX_HUGE_RANGES,
 	       "the reply holds every segment");
 
@@ -191,11 +175,15 @@ int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 			return -EPERM;
 		return hmd_tracker_explain(daemon->tracker, file->ino, arg);
 	case HMD_IOC_FILE_STATUS:
-		return report_file(daemon, file, arg);
+		return hmd_describe_file(daemon, file, arg);
 	case HMD_IOC_SETTLE:
 		hmd_tracker_settle(daemon->tracker);
 		hmd_jobs_settle();
 		return 0;
+	case HMD_IOC_WINDOWS:
+		return hmd_describe_windows(daemon, file, arg);
+	case HMD_IOC_VOLUME:
+		return hmd_volume_report_read(daemon->lower.fd, arg);
 	case HMD_IOC_MAPPED:
 		return note_mapping(daemon, file, caller->tid, arg);
 	default:

@@ -13,6 +13,7 @@
 #include <sys/ioctl.h>
 
 #include "daemon/estimator.h"
+#include "daemon/volume_report.h"
 #include "fs/hmfs.h"
 
 #define HMD_STATUS_MAX_COUNTERS 128
@@ -80,6 +81,37 @@ struct hmd_file_status {
 	uint64_t brought_in;
 	uint32_t stores; /* enum hmd_stores */
 	uint32_t read_densely;
+	uint64_t cached_bytes;
+	uint64_t dirty_bytes;
+};
+
+struct hmd_file_traits {
+	uint64_t size;
+	bool dax;
+	bool can_collapse;
+	/* Its partition does not start on a window's boundary. */
+	bool device_misaligned;
+};
+
+/* Windows that are alike, from the end of the run before up to @end. */
+struct hmd_window_run {
+	uint64_t end;
+	/* Pages in each. */
+	uint16_t cached;
+	uint16_t dirty;
+	uint16_t fit;	 /* enum hmd_fit, on DAX */
+	uint16_t policy; /* enum hmd_policy, after the rules */
+};
+
+#define HMD_MAX_RUNS 512
+
+/* The windows from @first on. Ask again until the file's end is reached. */
+struct hmd_window_list {
+	uint64_t first;
+
+	struct hmd_file_traits traits;
+	uint32_t nr_runs;
+	struct hmd_window_run runs[HMD_MAX_RUNS];
 };
 
 #define HMD_MAX_HUGE_RANGES 64
@@ -104,9 +136,13 @@ struct hmd_first_touch {
  * the mount, until that look is over. This waits for looks that are under way.
  */
 #define HMD_IOC_SETTLE _IO(HMFS_CONTROL_TYPE, 33)
+#define HMD_IOC_WINDOWS _IOWR(HMFS_CONTROL_TYPE, 16, struct hmd_window_list)
+#define HMD_IOC_VOLUME _IOR(HMFS_CONTROL_TYPE, 17, struct hmd_volume_report)
 #define HMD_IOC_MAPPED _IOR(HMFS_CONTROL_TYPE, 32, struct hmd_first_touch)
 
 _Static_assert(sizeof(struct hmd_status) <= _IOC_SIZEMASK, "fits an ioctl");
 _Static_assert(sizeof(struct hmd_change) <= _IOC_SIZEMASK, "fits an ioctl");
+_Static_assert(sizeof(struct hmd_window_list) <= _IOC_SIZEMASK,
+	       "fits an ioctl");
 
 #endif

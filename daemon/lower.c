@@ -5,12 +5,10 @@
 #include <glib.h>
 #include <linux/magic.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
-#include <linux/fs.h>
 
 #include "daemon/log.h"
 #include "daemon/mount_table.h"
@@ -41,18 +39,6 @@ unsigned int hmd_mount_attrs(const struct hmd_options *options,
 	if (options->atime_given)
 		lower_attrs &= ~MOUNT_ATTR__ATIME;
 	return lower_attrs | options->mount_attrs;
-}
-
-static bool inherits_dax(int fd, struct libmnt_fs *mount)
-{
-	struct fsxattr attr;
-
-	if (mnt_fs_match_options(mount, "dax=always"))
-		return true;
-	/* The flag can be set on any volume, but only pmem obeys it. */
-	return !mnt_fs_match_options(mount, "dax=never") &&
-	       !ioctl(fd, FS_IOC_FSGETXATTR, &attr) &&
-	       attr.fsx_xflags & FS_XFLAG_DAX;
 }
 
 /* Reads go straight to XFS, so it is the copy's flags that govern atime. */
@@ -102,7 +88,7 @@ int hmd_lower_open(const char *path, const struct hmd_options *options,
 				"another filesystem");
 
 	lower->dev = st.st_dev;
-	lower->dax = mount && inherits_dax(dir, mount);
+	lower->dax = mount && hmd_inherits_dax(dir, mount);
 	lower->mount_attrs = attrs_of(&info);
 	lower->fd = open_private_copy(
 		dir, hmd_mount_attrs(options, lower->mount_attrs));

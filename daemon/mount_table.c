@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <linux/fs.h>
 
 hmd_mount_table *hmd_mount_table_read(void)
 {
@@ -42,6 +44,18 @@ hmd_mount_entry *hmd_hugemapfs_at(const char *path)
 	    !mnt_fs_streq_target(mount, path))
 		return NULL;
 	return g_steal_pointer(&mount);
+}
+
+bool hmd_inherits_dax(int fd, hmd_mount_entry *mount)
+{
+	struct fsxattr attr;
+
+	if (mnt_fs_match_options(mount, "dax=always"))
+		return true;
+	/* The flag can be set on any volume, but only pmem obeys it. */
+	return !mnt_fs_match_options(mount, "dax=never") &&
+	       !ioctl(fd, FS_IOC_FSGETXATTR, &attr) &&
+	       attr.fsx_xflags & FS_XFLAG_DAX;
 }
 
 char *hmd_unmounted_volume_of(const char *path)

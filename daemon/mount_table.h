@@ -24,6 +24,9 @@ hmd_mount_entry *hmd_hugemapfs_at(const char *path);
 
 bool hmd_is_hugemapfs(hmd_mount_entry *mount);
 
+/* Whether new files in the directory @fd of the XFS @mount are to use DAX. */
+bool hmd_inherits_dax(int fd, hmd_mount_entry *mount);
+
 /* An XFS mountpoint of fstab that holds @path and is empty, or NULL. */
 char *hmd_unmounted_volume_of(const char *path);
 

@@ -18,7 +18,9 @@ struct hmd_span hmd_vma_span(const struct hmd_vma *vma, uint64_t file_size)
 
 uint64_t hmd_vma_address(const struct hmd_vma *vma, uint64_t window)
 {
-	return vma->start + (window * HMD_WINDOW_SIZE - vma->offset);
+	uint64_t offset = MAX(window * HMD_WINDOW_SIZE, vma->offset);
+
+	return vma->start + MIN(offset - vma->offset, vma->end - vma->start);
 }
 
 bool hmd_vma_aligned(const struct hmd_vma *vma)

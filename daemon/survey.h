@@ -15,6 +15,7 @@ struct hmd_span {
 /* The windows that @vma covers whole, in a file of @file_size bytes. */
 struct hmd_span hmd_vma_span(const struct hmd_vma *vma, uint64_t file_size);
 
+/* Where @window starts, or else the nearer end of @vma. */
 uint64_t hmd_vma_address(const struct hmd_vma *vma, uint64_t window);
 
 /* Whether addresses and offsets agree, as a 2 MiB entry requires. */

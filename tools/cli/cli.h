@@ -6,6 +6,7 @@
 #include <glib.h>
 #include <json.h>
 #include <libsmartcols.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -31,10 +32,13 @@ struct cli_command {
 	int (*run)(int nr_operands, char **operands);
 };
 
+extern const struct cli_command cli_doctor;
 extern const struct cli_command cli_evict;
+extern const struct cli_command cli_inspect;
 extern const struct cli_command cli_run;
 extern const struct cli_command cli_set;
 extern const struct cli_command cli_status;
+extern const struct cli_command cli_top;
 extern const struct cli_command cli_warm;
 
 /* Opens a file or directory on a hugemapfs mount, or logs why not. */
@@ -51,6 +55,24 @@ void cli_progress(const char *name, uint64_t done, uint64_t total);
 
 /* Adds a user's text, in a form that is safe in JSON and on a terminal. */
 void cli_json_add_text(json_object *object, const char *key, const char *text);
+void cli_json_add_number(json_object *object, const char *key, uint64_t value);
+void cli_json_add_flag(json_object *object, const char *key, bool value);
 void cli_json_print(json_object *value);
+
+/* A missing member gives 0 or "". */
+uint64_t cli_json_number(json_object *object, const char *key);
+const char *cli_json_text(json_object *object, const char *key);
+
+/* Like 0B, 4K or 1.5G, for g_free(). */
+char *cli_format_size(uint64_t bytes);
+
+#define CLI_LABEL_WIDTH 22
+
+/* Prints @text beside @label, filled to the terminal's width if there is one. */
+void cli_print_paragraph(const char *label, const char *text);
+
+/* Appends the status of each of @paths, or of every mount, to @reports. */
+int cli_report_mounts(json_object *reports, int nr_paths, char **paths);
+void cli_print_prometheus(json_object *reports);
 
 #endif

@@ -8,8 +8,11 @@
 #include "daemon/log.h"
 #include "tools/cli/cli.h"
 
+#define EXIT_STATUS "Exit status: 0 success, 1 failure, 2 bad usage.\n"
+
 static const struct cli_command *const commands[] = {
-	&cli_status, &cli_set, &cli_warm, &cli_evict, &cli_run,
+	&cli_doctor, &cli_status, &cli_inspect, &cli_top,
+	&cli_set,    &cli_warm,	  &cli_evict,	&cli_run,
 };
 
 static void print_usage(FILE *out)
@@ -20,8 +23,7 @@ static void print_usage(FILE *out)
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
 		fprintf(out, "  %-8s %s\n", commands[i]->name,
 			commands[i]->summary);
-	fputs("\n'hugemap COMMAND --help' describes one command.\n"
-	      "Exit status: 0 success, 1 failure, 2 bad usage.\n",
+	fputs("\n'hugemap COMMAND --help' describes one command.\n" EXIT_STATUS,
 	      out);
 }
 
@@ -30,13 +32,16 @@ static int run_command(const struct cli_command *command, int argc, char **argv)
 	g_autoptr(GOptionContext) parser =
 		g_option_context_new(command->operands);
 	g_autofree char *name = g_strconcat("hugemap ", command->name, NULL);
+	g_autofree char *epilogue = g_strconcat(
+		command->epilogue,
+		command->options_first ? "" : "\n" EXIT_STATUS, NULL);
 	g_autoptr(GError) error = NULL;
 	int first = 1;
 
 	g_set_prgname(name);
 	g_option_context_set_strict_posix(parser, command->options_first);
 	g_option_context_set_summary(parser, command->summary);
-	g_option_context_set_description(parser, command->epilogue);
+	g_option_context_set_description(parser, epilogue);
 	g_option_context_add_main_entries(parser, command->options, NULL);
 	if (!g_option_context_parse(parser, &argc, &argv, &error))
 		return hmd_fail(CLI_EXIT_USAGE, "%s; see '%s --help'",

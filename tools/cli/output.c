@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "daemon/text.h"
@@ -13,6 +15,54 @@ void cli_json_add_text(json_object *object, const char *key, const char *text)
 					hmd_printable(text);
 
 	json_object_object_add(object, key, json_object_new_string(safe));
+}
+
+void cli_json_add_number(json_object *object, const char *key, uint64_t value)
+{
+	json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+void cli_json_add_flag(json_object *object, const char *key, bool value)
+{
+	json_object_object_add(object, key, json_object_new_boolean(value));
+}
+
+uint64_t cli_json_number(json_object *object, const char *key)
+{
+	return json_object_get_uint64(json_object_object_get(object, key));
+}
+
+const char *cli_json_text(json_object *object, const char *key)
+{
+	return json_object_get_string(json_object_object_get(object, key)) ?:
+									     "";
+}
+
+char *cli_format_size(uint64_t bytes)
+{
+	unsigned int power = (g_bit_storage(bytes) - 1) / 10;
+	uint64_t unit = (uint64_t)1 << 10 * power;
+
+	return g_strdup_printf("%.*f%c", bytes % unit ? 1 : 0,
+			       (double)bytes / (double)unit, "BKMGTPE"[power]);
+}
+
+void cli_print_paragraph(const char *label, const char *text)
+{
+	g_auto(GStrv) words = g_strsplit(text, " ", -1);
+	struct winsize screen = {};
+	size_t column;
+
+	ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen);
+	column = printf("%-*s", CLI_LABEL_WIDTH, label);
+	for (char **word = words; *word; word++) {
+		if (screen.ws_col && word != words &&
+		    column + 1 + strlen(*word) > screen.ws_col)
+			column = printf("\n%*s", CLI_LABEL_WIDTH, "") - 1;
+		if (**word)
+			column += printf(" %s", *word);
+	}
+	putchar('\n');
 }
 
 void cli_json_print(json_object *value)

@@ -13,6 +13,7 @@
 #include "tools/cli/cli.h"
 
 static gboolean as_json;
+static gboolean as_prometheus;
 
 /* No limit is JSON's null. */
 static void add_limit(json_object *report, const char *key, uint64_t bytes)
@@ -30,11 +31,9 @@ static json_object *describe(hmd_mount_entry *mount,
 
 	cli_json_add_text(report, "mountpoint", mnt_fs_get_target(mount));
 	cli_json_add_text(report, "lower", mnt_fs_get_source(mount));
-	json_object_object_add(report, "pid", json_object_new_int(status->pid));
-	json_object_object_add(report, "module",
-			       json_object_new_boolean(status->module));
-	json_object_object_add(report, "dax",
-			       json_object_new_boolean(status->dax));
+	cli_json_add_number(report, "pid", status->pid);
+	cli_json_add_flag(report, "module", status->module);
+	cli_json_add_flag(report, "dax", status->dax);
 	cli_json_add_text(report, "policy", hmd_policy_names[status->policy]);
 	json_object_object_add(report, "workers",
 			       json_object_new_uint64(status->workers));
@@ -53,8 +52,7 @@ static json_object *describe(hmd_mount_entry *mount,
 
 static void print_fields(json_object *fields)
 {
-	json_object_object_foreach(fields, key, value)
-	{
+	json_object_object_foreach(fields, key, value) {
 		g_autofree char *text = NULL;
 
 		if (json_object_is_type(value, json_type_object))
@@ -113,14 +111,28 @@ static int add_all_mounts(json_object *reports)
 	return status;
 }
 
-static int run_status(int nr_paths, char **paths)
+int cli_report_mounts(json_object *reports, int nr_paths, char **paths)
 {
-	g_autoptr(json_object) reports = json_object_new_array();
 	int status = nr_paths ? CLI_EXIT_OK : add_all_mounts(reports);
 
 	for (int i = 0; i < nr_paths; i++)
 		status |= add_path(reports, paths[i]);
+	return status;
+}
 
+static int run_status(int nr_paths, char **paths)
+{
+	g_autoptr(json_object) reports = json_object_new_array();
+	int status;
+
+	if (as_json && as_prometheus)
+		return hmd_fail(CLI_EXIT_USAGE,
+				"give --json or --prometheus, not both");
+	status = cli_report_mounts(reports, nr_paths, paths);
+	if (as_prometheus) {
+		cli_print_prometheus(reports);
+		return status;
+	}
 	if (as_json) {
 		cli_json_print(reports);
 		return status;
@@ -140,6 +152,8 @@ static int run_status(int nr_paths, char **paths)
 
 static const GOptionEntry options[] = {
 	{ "json", 'J', 0, G_OPTION_ARG_NONE, &as_json, "Print JSON", NULL },
+	{ "prometheus", 'P', 0, G_OPTION_ARG_NONE, &as_prometheus,
+	  "Print Prometheus's text format", NULL },
 	{},
 };
 

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+#include "daemon/describe.h"
+
+#include <sys/stat.h>
+
+#include "daemon/cache.h"
+#include "daemon/extents/layout.h"
+#include "daemon/files.h"
+#include "daemon/util.h"
+
+/* Keeps one request short. Holes and uncached ranges are not counted. */
+#define WINDOWS_PER_REQUEST 4096
+
+struct source {
+	int fd;
+	/* The request covers windows up to this one. */
+	uint64_t end;
+	enum hmd_policy policy;
+	GArray *segments;
+	/* NULL unless the file is on DAX, where cachestat() crashes 6.12. */
+	GArray *layout;
+	uint64_t device_start;
+};
+
+static int stat_regular(int fd, struct statx *stx)
+{
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_TYPE | STATX_SIZE, stx))
+		return -errno;
+	return S_ISREG(stx->stx_mode) ? 0 : -EISDIR;
+}
+
+int hmd_describe_file(const struct hmd_daemon *daemon,
+		      const struct hmfs_file *lower,
+		      struct hmd_file_status *status)
+{
+	g_autoptr(hmd_file_ref) file = NULL;
+	struct hmd_cachestat cache = {};
+	struct statx stx;
+	int err = stat_regular(lower->fd, &stx);
+
+	if (err)
+		return err;
+	file = hmd_files_get(daemon->files, lower->ino, lower->fd);
+	if (!file)
+		return -ESTALE;
+	if (!(stx.stx_attributes & STATX_ATTR_DAX))
+		cache = hmd_cache_stat_file(lower->fd);
+
+	status->promotions = file->promotions;
+	status->demotions = file->demotions;
+	status->brought_in = file->brought_in;
+	status->stores = file->stores;
+	status->read_densely = file->read_densely;
+	status->cached_bytes = cache.cached * HMD_PAGE_SIZE;
+	status->dirty_bytes = cache.dirty * HMD_PAGE_SIZE;
+	return 0;
+}
+
+/* The kernel checks the mapping before it finds no window in range. */
+static bool can_collapse(int fd)
+{
+	void *memory =
+		mmap(NULL, HMD_WINDOW_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+	bool can;
+
+	if (memory == MAP_FAILED)
+		return false;
+	can = !madvise(memory, HMD_PAGE_SIZE, HMD_MADV_COLLAPSE);
+	munmap(memory, HMD_WINDOW_SIZE);
+	return can;
+}
+
+/* Shortens the request to what it has read. It gallops over a hole. */
+static int read_layout(struct source *source, uint64_t first)
+{
+	uint64_t step = WINDOWS_PER_REQUEST;
+	uint64_t end;
+
+	do {
+		end = MIN(first + step, source->end);
+		step *= 2;
+		g_clear_pointer(&source->layout, g_array_unref);
+		source->layout =
+			hmd_layout_read(source->fd, first * HMD_WINDOW_SIZE,
+					end * HMD_WINDOW_SIZE);
+		if (!source->layout)
+			return -errno;
+	} while (!source->layout->len && end < source->end);
+	source->end = end;
+	return 0;
+}
+
+static struct hmd_window_run extent_run(const struct source *source,
+					uint64_t window)
+{
+	size_t next = hmd_layout_find(source->layout, window * HMD_WINDOW_SIZE);
+	uint64_t hole_end = source->end;
+
+	if (next < source->layout->len)
+		hole_end = hmd_extent_at(source->layout, next)->offset /
+			   HMD_WINDOW_SIZE;
+	return (struct hmd_window_run){
+		.end = MAX(hole_end, window + 1),
+		.fit = hmd_window_fit(source->layout, window,
+				      source->device_start),
+	};
+}
+
+static struct hmd_window_run cache_run(const struct source *source,
+				       uint64_t window)
+{
+	struct hmd_cachestat cache = hmd_cache_stat(source->fd, window, 1);
+
+	return (struct hmd_window_run){
+		.end = cache.cached ? window + 1 :
+				      hmd_cache_next(source->fd, window + 1,
+						     source->end),
+		.cached = cache.cached,
+		.dirty = cache.dirty + cache.writeback,
+	};
+}
+
+static struct hmd_window_run run_at(const struct source *source,
+				    uint64_t window)
+{
+	struct hmd_window_run run = source->layout ?
+					    extent_run(source, window) :
+					    cache_run(source, window);
+	const struct hmd_segment *segment;
+
+	run.policy = source->policy;
+	if (source->segments) {
+		segment = (const struct hmd_segment *)source->segments->data;
+		while (window >= segment->end)
+			segment++;
+		run.policy = hmd_profile_policy(&segment->profile, run.policy);
+		run.end = MIN(run.end, segment->end);
+	}
+	return run;
+}
+
+static bool alike(const struct hmd_window_run *a,
+		  const struct hmd_window_run *b)
+{
+	return a->cached == b->cached && a->dirty == b->dirty &&
+	       a->fit == b->fit && a->policy == b->policy;
+}
+
+static void list_runs(const struct source *source, struct hmd_window_list *list)
+{
+	uint64_t window = list->first;
+
+	for (int i = 0; i < WINDOWS_PER_REQUEST && window < source->end &&
+			list->nr_runs < HMD_MAX_RUNS;
+	     i++) {
+		struct hmd_window_run run = run_at(source, window);
+
+		if (!i || !alike(&run, &list->runs[list->nr_runs - 1]))
+			list->nr_runs++;
+		list->runs[list->nr_runs - 1] = run;
+		window = run.end;
+	}
+}
+
+int hmd_describe_windows(const struct hmd_daemon *daemon,
+			 const struct hmfs_file *lower,
+			 struct hmd_window_list *list)
+{
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
+	g_autoptr(hmd_file_ref) file = NULL;
+	struct source source = {
+		.fd = lower->fd,
+		.policy = settings->options.policy,
+		.device_start = hmd_partition_start(daemon->lower.dev),
+	};
+	struct statx stx;
+	int err = stat_regular(lower->fd, &stx);
+
+	if (err)
+		return err;
+	list->nr_runs = 0;
+	list->traits = (struct hmd_file_traits){
+		.size = stx.stx_size,
+		.dax = stx.stx_attributes & STATX_ATTR_DAX,
+		.device_misaligned = source.device_start % HMD_WINDOW_SIZE,
+	};
+	source.end = (stx.stx_size + HMD_WINDOW_SIZE - 1) / HMD_WINDOW_SIZE;
+	if (list->first >= source.end)
+		return 0;
+
+	if (list->traits.dax)
+		err = read_layout(&source, list->first);
+	else
+		list->traits.can_collapse = can_collapse(lower->fd);
+	if (err)
+		return err;
+	file = hmd_files_get(daemon->files, lower->ino, lower->fd);
+	if (file)
+		source.segments = hmd_file_segments(file, lower->fd, settings);
+
+	list_runs(&source, list);
+	g_clear_pointer(&source.segments, g_array_unref);
+	g_clear_pointer(&source.layout, g_array_unref);
+	return 0;
+}

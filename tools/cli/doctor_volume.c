@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: GPL-2.0
+/* hugemap doctor's checks of a mount, and of the volume and device below it. */
+#include <blkid.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "daemon/client.h"
+#include "daemon/mount_table.h"
+#include "daemon/util.h"
+#include "tools/cli/device.h"
+#include "tools/cli/doctor.h"
+
+/* Free space counts as fragmented if less than this part is aligned. */
+#define ALIGNED_DIVISOR 4
+
+struct patient {
+	json_object *findings;
+	struct hmd_volume_report report;
+	struct cli_device device;
+	/* New files are on DAX. */
+	bool dax;
+	/* Quoted for a shell. */
+	char *device_word;
+	char *path_word;
+};
+
+/* A page in the cache can be huge wherever its blocks are. */
+static enum cli_verdict if_misaligned(const struct patient *patient)
+{
+	return patient->device.pmem ? CLI_PROBLEM : CLI_NOTE;
+}
+
+static const char *cost_of_misalignment(const struct patient *patient)
+{
+	return patient->device.pmem ?
+		       "DAX maps a misaligned window in 4 KiB pages" :
+		       "off pmem, that can cost requests but no huge page";
+}
+
+static void check_namespace(const struct patient *patient)
+{
+	const struct cli_device *device = &patient->device;
+	g_autofree char *fault = cli_namespace_fault(device, HMD_WINDOW_SIZE);
+
+	if (fault)
+		cli_find(patient->findings, "namespace", CLI_PROBLEM, "%s",
+			 fault);
+	else if (device->pmem)
+		cli_find(patient->findings, "namespace", CLI_OK,
+			 "%s is in fsdax mode, and aligned",
+			 device->namespace_name);
+}
+
+static void check_partition(const struct patient *patient)
+{
+	uint64_t start = patient->device.partition_start;
+	g_autofree char *text = cli_format_size(start);
+
+	if (!(start % HMD_WINDOW_SIZE)) {
+		cli_find(patient->findings, "partition", CLI_OK,
+			 "%s starts at %s of its disk", patient->device_word,
+			 text);
+		return;
+	}
+	cli_find(patient->findings, "partition", if_misaligned(patient),
+		 "misaligned: %s starts at %s, not on a 2 MiB boundary; %s",
+		 patient->device_word, text, cost_of_misalignment(patient));
+	if (patient->device.pmem)
+		cli_prescribe(
+			patient->findings,
+			"echo start=2MiB | sfdisk DISK  # erases the disk; or use it whole");
+}
+
+static int check_device(struct patient *patient, dev_t dev)
+{
+	g_autofree char *name = blkid_devno_to_devname(dev);
+	int err = cli_device_read(dev, &patient->device);
+
+	if (err)
+		return err;
+	patient->device_word = cli_shell_word(name ?: "DEVICE");
+	check_namespace(patient);
+	check_partition(patient);
+	return 0;
+}
+
+static void check_geometry(const struct patient *patient)
+{
+	uint64_t unit = patient->report.volume.stripe_unit;
+	g_autofree char *text = cli_format_size(unit);
+
+	if (unit && !(unit % HMD_WINDOW_SIZE)) {
+		cli_find(patient->findings, "geometry", CLI_OK,
+			 "the stripe unit is %s", text);
+		return;
+	}
+	cli_find(patient->findings, "geometry", if_misaligned(patient),
+		 "%s%s, so XFS does not align extents to 2 MiB; %s",
+		 unit ? "the stripe unit is " : "no stripe unit",
+		 unit ? text : "", cost_of_misalignment(patient));
+	if (patient->device.pmem)
+		cli_prescribe(
+			patient->findings,
+			"hugemap realign %s  # or make the volume anew with hugemap mkfs",
+			patient->path_word);
+}
+
+static void check_dax(const struct patient *patient)
+{
+	if (!patient->device.pmem) {
+		cli_find(patient->findings, "dax", CLI_OK,
+			 "not on pmem, so files use the page cache");
+	} else if (patient->dax) {
+		cli_find(patient->findings, "dax", CLI_OK, "new files use DAX");
+	} else {
+		cli_find(
+			patient->findings, "dax", CLI_PROBLEM,
+			"this is pmem, but files are copied to the page cache; unmount the volume, and mount it with DAX");
+		cli_prescribe(patient->findings,
+			      "mount -o dax=always %s DIRECTORY",
+			      patient->device_word);
+	}
+}
+
+static void check_free_space(const struct patient *patient)
+{
+	const struct hmd_volume_report *report = &patient->report;
+	g_autofree char *all = cli_format_size(report->free_bytes);
+	g_autofree char *aligned = cli_format_size(report->aligned_bytes);
+
+	if (report->aligned_bytes > report->free_bytes / ALIGNED_DIVISOR) {
+		cli_find(patient->findings, "free_space", CLI_OK,
+			 "%s is free, at least %s of it in aligned windows",
+			 all, aligned);
+		return;
+	}
+	cli_find(
+		patient->findings, "free_space", if_misaligned(patient),
+		"fragmented or full: %s is free, but only %s of it in aligned windows; %s. Delete files, or copy them to a new volume",
+		all, aligned, cost_of_misalignment(patient));
+}
+
+static int check_volume(struct patient *patient)
+{
+	int err = check_device(patient, patient->report.volume.dev);
+
+	if (err)
+		return err;
+	check_geometry(patient);
+	check_dax(patient);
+	check_free_space(patient);
+	return 0;
+}
+
+static void check_settings(json_object *findings,
+			   const struct hmd_status *status, const char *source,
+			   const char *target)
+{
+	const char *loss;
+	enum cli_verdict verdict = cli_without_module(&loss);
+
+	if (status->module) {
+		cli_find(findings, "mount", CLI_OK, "it uses the module");
+	} else {
+		cli_find(findings, "mount", status->dax ? CLI_NOTE : verdict,
+			 "it runs without the module, so %s",
+			 status->dax ? "MAP_SYNC is refused" : loss);
+		cli_prescribe(
+			findings,
+			"modprobe hugemapfs && umount %s && mount -t hugemapfs %s %s  # with its options",
+			target, source, target);
+	}
+	if (status->policy == HMD_POLICY_NEVER) {
+		cli_find(findings, "policy", CLI_PROBLEM,
+			 "the policy is never");
+		cli_prescribe(findings, "hugemap set %s policy=auto", target);
+	}
+}
+
+static int check_mount(struct patient *patient, hmd_mount_entry *mount,
+		       const char *path)
+{
+	g_autofree char *source = cli_shell_word(mnt_fs_get_source(mount));
+	g_autofree char *target = cli_shell_word(mnt_fs_get_target(mount));
+	hmd_autoclose int fd = -1;
+	struct hmd_status status;
+	int err = hmd_client_status(path, &status);
+
+	if (err == -ENOTCONN) {
+		cli_find(patient->findings, "mount", CLI_PROBLEM,
+			 "its daemon has died");
+		cli_prescribe(
+			patient->findings,
+			"mount -t hugemapfs %s %s  # with the options that it had",
+			source, target);
+		return 0;
+	}
+	if (err)
+		return err;
+	check_settings(patient->findings, &status, source, target);
+
+	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 || ioctl(fd, HMD_IOC_VOLUME, &patient->report))
+		return -errno;
+	patient->dax = status.dax;
+	return check_volume(patient);
+}
+
+static int check_xfs(struct patient *patient, hmd_mount_entry *mount,
+		     const char *path)
+{
+	hmd_autoclose int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int err =
+		fd < 0 ? -errno : hmd_volume_report_read(fd, &patient->report);
+
+	if (err)
+		return err;
+	cli_find(patient->findings, "filesystem", CLI_OK,
+		 "XFS, which hugemapfs can be mounted over");
+	patient->dax = hmd_inherits_dax(fd, mount);
+	return check_volume(patient);
+}
+
+static int check_any(struct patient *patient, const char *path)
+{
+	g_autoptr(hmd_mount_entry) mount = NULL;
+	struct statx stx;
+
+	/* This does not ask the daemon, which may have died. */
+	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &stx))
+		return -errno;
+	if (S_ISBLK(stx.stx_mode))
+		return check_device(patient, makedev(stx.stx_rdev_major,
+						     stx.stx_rdev_minor));
+	if (!S_ISREG(stx.stx_mode) && !S_ISDIR(stx.stx_mode))
+		return -ENOTBLK;
+
+	mount = hmd_mount_entry_of(path);
+	if (mount && hmd_is_hugemapfs(mount))
+		return check_mount(patient, mount, path);
+	if (mount && mnt_fs_match_fstype(mount, "xfs"))
+		return check_xfs(patient, mount, path);
+	cli_find(patient->findings, "filesystem", CLI_PROBLEM,
+		 "this is on %s, and hugemapfs needs XFS",
+		 mount ? mnt_fs_get_fstype(mount) : "another filesystem");
+	cli_prescribe(patient->findings,
+		      "hugemap mkfs DEVICE  # a spare disk, or an image");
+	return 0;
+}
+
+int cli_check_path(json_object *findings, const char *path)
+{
+	/* So that it is right in any directory, and never an option. */
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	struct patient patient = { .findings = findings,
+				   .path_word = cli_shell_word(absolute) };
+	int err = check_any(&patient, path);
+
+	g_free(patient.path_word);
+	g_free(patient.device_word);
+	return err;
+}

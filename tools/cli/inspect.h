@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What hugemap inspect and hugemap top learn of processes and their files. */
+#ifndef CLI_INSPECT_H
+#define CLI_INSPECT_H
+
+#include "daemon/control_abi.h"
+#include "daemon/survey.h"
+#include "tools/cli/cli.h"
+
+struct cli_mapping {
+	pid_t pid;
+	dev_t dev;
+	struct hmd_vma vma;
+};
+
+/* Bytes in the page tables, by the size of the entry. */
+struct cli_mapped {
+	uint64_t giant;
+	uint64_t huge;
+	uint64_t small;
+};
+
+/* A file on a mount, as its daemon describes it. */
+struct cli_file {
+	int fd;
+	struct hmd_status mount;
+	struct hmd_file_status history;
+	struct hmd_file_traits traits;
+	/* struct hmd_window_run, from window 0 to the end of the file. */
+	GArray *runs;
+};
+
+/* inspect_proc.c */
+
+/* @devices is a set of dev_t. */
+void cli_add_device(GArray *devices, dev_t dev);
+
+/* Adds the device of each hugemapfs mount that @pid sees. */
+int cli_find_devices(pid_t pid, GArray *devices);
+
+/* Appends a struct cli_mapping for each mapping of a file on @devices. */
+int cli_find_mappings(pid_t pid, GArray *devices, GArray *mappings);
+
+/* The same for all processes. Returns how many the caller may not look into. */
+unsigned int cli_find_all_mappings(GArray *devices, GArray *mappings);
+
+/* For g_free(). Empty if the process or the mapping has gone. */
+char *cli_command_of(pid_t pid);
+char *cli_path_of(const struct cli_mapping *mapping);
+
+/* Opens the mapped file with the caller's own rights. */
+int cli_open_mapped(const struct cli_mapping *mapping);
+
+/* Adds to @mapped, and appends each touched struct hmd_window to @windows. */
+int cli_measure(const struct cli_mapping *mapping, GArray *windows,
+		struct cli_mapped *mapped);
+
+void cli_json_add_mapped(json_object *report, const struct cli_mapped *mapped);
+
+/* inspect_judge.c */
+
+/* These add "ranges" and "reasons" to @report. */
+void cli_judge_mapping(const struct cli_file *file,
+		       const struct cli_mapping *mapping, GArray *windows,
+		       json_object *report);
+void cli_predict(const struct cli_file *file, json_object *report);
+
+/* inspect_print.c and top_print.c */
+
+void cli_print_inspection(json_object *report);
+void cli_print_top(json_object *report, bool on_screen);
+
+#endif
