@@ -52,8 +52,20 @@ static int set_path(struct rule *rule, const char *value)
 {
 	if (!*value)
 		return hmd_fail(-EINVAL, "path needs a pattern, like *.db");
+	if (g_str_has_prefix(value, "“") || g_str_has_prefix(value, "‘"))
+		return hmd_fail(
+			-EINVAL,
+			"path is in curly quotes; use plain ones, or none");
+	if (strstr(value, ", "))
+		return hmd_fail(
+			-EINVAL,
+			"path takes one pattern; give each its own rule, or write [,] for a comma in a name");
+
+	/* fnmatch() would match neither ./name nor directory/ with any file. */
 	g_free(rule->pattern);
-	rule->pattern = g_strdup(value);
+	rule->pattern =
+		g_strconcat(value + g_str_has_prefix(value, "./"),
+			    g_str_has_suffix(value, "/") ? "*" : "", NULL);
 	return 0;
 }
 

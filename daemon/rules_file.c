@@ -40,7 +40,7 @@ static char *next_line(char *buffer, int size, void *data)
 	return reader->err ? NULL : buffer;
 }
 
-/* Without a trailing comment, and without the quotes around it. */
+/* Without a trailing comment and its quotes. NULL if more text follows those. */
 static char *bare_value(const char *value)
 {
 	const char *quote = strchr("\"'", *value) && *value ?
@@ -48,6 +48,8 @@ static char *bare_value(const char *value)
 				    NULL;
 	g_auto(GStrv) parts = NULL;
 
+	if (quote && !strchr("#;", quote[1 + strspn(quote + 1, " \t")]))
+		return NULL;
 	if (quote)
 		return g_strndup(value + 1, quote - value - 1);
 	parts = g_regex_split_simple("\\s+#", value, G_REGEX_RAW, 0);
@@ -69,6 +71,9 @@ static int add_key(void *data, const char *section, const char *key,
 		reader->err = hmd_fail(
 			-EINVAL, "the rule's name is longer than %d bytes",
 			MAX_NAME_LENGTH);
+	else if (!bare)
+		reader->err = hmd_fail(
+			-EINVAL, "%s has text after its closing quote", key);
 	else if (!g_hash_table_add(reader->given,
 				   g_strconcat(section, "\n", lower, NULL)))
 		reader->err = hmd_fail(-EINVAL, "the rule '%s' has %s twice",
@@ -99,6 +104,19 @@ static int read_config(const char *path, char **text)
 	return 0;
 }
 
+/* Text pasted from a page has no-break spaces. Only those within a word stay. */
+static char **split_lines(const char *text)
+{
+	g_autoptr(GRegex) padding = g_regex_new(
+		"(?<![^\\s=])(\\xc2\\xa0)+|(\\xc2\\xa0)+(?![^\\s=#;])",
+		G_REGEX_RAW, 0, NULL);
+	g_autofree char *plain =
+		g_regex_replace_literal(padding, text, -1, 0, " ", 0, NULL);
+
+	return g_regex_split_simple("\\r\\n|\\r|\\n", plain ?: text,
+				    G_REGEX_RAW, 0);
+}
+
 int hmd_rules_load(GPtrArray *rules, const char *path)
 {
 	g_autoptr(GHashTable) given =
@@ -113,7 +131,7 @@ int hmd_rules_load(GPtrArray *rules, const char *path)
 
 	if (err)
 		return err;
-	lines = g_regex_split_simple("\\r\\n|\\r|\\n", text, G_REGEX_RAW, 0);
+	lines = split_lines(text);
 	reader.lines = lines;
 
 	outer = hmd_log_capture(cause);

@@ -117,11 +117,32 @@ def test_configuration_as_people_save_it(mount, lower, config, probe, text):
 
 
 @native
+def test_patterns_as_people_type_them(mounted, lower, config):
+    (lower / "db").mkdir()
+    (lower / "db/a").write_bytes(bytes(WINDOW))
+    for line, matches in [
+        ("path = ./db/a", True),
+        ("path = db/", True),
+        ("\xa0path\xa0=\xa0db/a\xa0", True),
+        ("path = 'a' # one file", True),
+        ("path = ./a", False),
+        ("path = a/", False),
+    ]:
+        rules = config(f"[a]\n{line}\npagesize = 4k")
+        run("hugemap", "set", mounted.path, f"config={rules}")
+        (file,) = json.loads(run("hugemap", "inspect", "--json", mounted.path / "db/a").stdout)
+        assert ("policy" in file["prediction"]["reasons"]) == matches, line
+
+
+@native
 def test_bad_configuration_names_the_line_and_changes_nothing(mount, config):
     mounted = mount(f"config={config('[kept]' + chr(10) + 'path = *')}")
     for text, says in [
         ("path = *", "line 1: 'path' is outside any rule"),
         ("[a]\npath = *\n\nsize = 2m", "line 4: unknown key 'size'"),
+        ("[a]\npath = '*.a' '*.b'", "line 2: path has text after its closing quote"),
+        ("[a]\npath = *.a, *.b", "line 2: path takes one pattern"),
+        ("[a]\npath = \u201c*.a\u201d", "line 2: path is in curly quotes"),
         ("[a]\npath *", "line 2: neither"),
         ("[a]\npath = *\npagesize = 3m", "line 3: bad pagesize '3m'"),
         ("[a]\npath = *\niosize = 16m", "line 3: bad iosize"),
