@@ -2,7 +2,7 @@
 project('hugemapfs', 'c',
   version: '0.1.0',
   license: 'GPL-2.0-only',
-  meson_version: '>= 0.61',
+  meson_version: '>= 0.63',
   default_options: [
     'c_std=gnu11',
     'warning_level=2',
@@ -44,5 +44,8 @@ fuse_dep = dependency('fuse3',
 subdir('fs')
 subdir('daemon')
 subdir('tools')
-subdir('bench')
-subdir('tests')
+subdir('docs/man')
+if get_option('tests')
+  subdir('bench')
+  subdir('tests')
+endif

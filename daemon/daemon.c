@@ -148,8 +148,11 @@ void hmd_daemon_detach(const struct hmd_daemon *daemon)
 {
 	g_autoptr(hmd_mount_entry) top = hmd_hugemapfs_at(daemon->mountpoint);
 
-	if (top && mnt_fs_get_devno(top) == daemon->dev)
-		hmd_detach_mount(daemon->mountpoint);
+	if (top && mnt_fs_get_devno(top) == daemon->dev &&
+	    !hmd_detach_mount(daemon->mountpoint))
+		hmd_log(LOG_NOTICE,
+			"told to stop: unmounted %s, and serving its open files to the end",
+			daemon->mountpoint);
 }
 
 int hmd_daemon_finish(struct hmd_daemon *daemon)

@@ -68,3 +68,7 @@ shared_module('hugemap-run',
   override_options: ['b_sanitize=none'],
   install: true,
   install_dir: preload_dir)
+
+install_data('hugemap.bash',
+  rename: 'hugemap',
+  install_dir: get_option('datadir') / 'bash-completion/completions')

@@ -17,7 +17,7 @@ def _fetch_libfuse(directory: Path) -> None:
         apt("apt-get", "source", "--download-only", "fuse3")
 
 
-def _provide_libfuse() -> None:
+def provide_libfuse() -> None:
     """Give the wrap Debian's signed copy of its tarball. Failing that, Meson downloads it."""
     wrap = configparser.ConfigParser()
     wrap.read(TOP / "subprojects/fuse3.wrap")
@@ -42,7 +42,7 @@ def configure(*, sanitize: bool = False) -> Path:
     directory = CHECKOUT_CACHE / ("sanitize" if sanitize else "plain")
     # Every build directory shares the checkout's subprojects/.
     with locked(CHECKOUT_CACHE / "subprojects"):
-        _provide_libfuse()
+        provide_libfuse()
         if not (directory / "build.ninja").exists():
             run(["meson", "setup", *(SANITIZE_OPTIONS if sanitize else []), directory, TOP])
     return directory

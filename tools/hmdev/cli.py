@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import bench, build, install, lint, packages, suite, vm
+from . import bench, build, install, lint, package, packages, suite, vm
 from .console import GuestError
 from .host import SYSTEM_PATH, TOP, DevError, as_root
 
@@ -59,6 +59,10 @@ def _parser() -> argparse.ArgumentParser:
 
     job = jobs.add_parser("install", help="install on this machine")
     job.set_defaults(job=lambda _args: install.install())
+
+    job = jobs.add_parser("package", help="build the Debian packages and print their paths")
+    job.add_argument("--check", action="store_true", help="then try them, away from this machine")
+    job.set_defaults(job=lambda args: package.package(check=args.check))
 
     job = jobs.add_parser("test", help="lint, then test natively and in both guests")
     job.add_argument("--only", action="append", choices=suite.PLACES, help="test only here")

@@ -9,7 +9,7 @@ from .host import CACHE, SYSTEM_PATH, DevError, as_root, cached, digest, locked,
 
 # To compile everything that meson.build describes, the tests' C programs too.
 BUILD = """
-    gcc libc6-dev meson ninja-build pkg-config
+    gcc libc6-dev meson ninja-build patch pkg-config scdoc
     libcap-dev libglib2.0-dev libinih-dev libjemalloc-dev libjson-c-dev libmount-dev libnuma-dev
     libsmartcols-dev xfslibs-dev
     libblkid-dev libndctl-dev
@@ -21,6 +21,8 @@ LINT = "clang-format clang-tidy git shellcheck"
 MODULE = "bubblewrap mmdebstrap"
 VM = "busybox-static file kmod ndctl qemu-system-x86 xz-utils zstd"
 KERNEL = "bc bison flex libelf-dev make perl xz-utils"
+PACKAGE = "build-essential debhelper dh-dkms git"
+PACKAGE_CHECK = "lintian systemd"
 INSTALL_MODULE = "kmod make"
 DEBIAN_ARCHIVE = "debian-archive-keyring"
 VENV = "python3-venv"

@@ -1,0 +1,148 @@
+hugemap(1)
+
+; SPDX-License-Identifier: GPL-2.0
+
+# NAME
+
+hugemap - see and steer the huge pages of hugemapfs mounts
+
+# SYNOPSIS
+
+*hugemap* _command_ [_option_...] [_argument_...]++
+*hugemap* *--help* | *--version*
+
+# DESCRIPTION
+
+A _window_ is an aligned 2 MiB range of a file. Sizes are written as in
+*mount.hugemapfs*(8).
+
+Every command takes *-h*, *--help*. Those that take several files go on past a
+bad one. Control characters and stray bytes in a name are shown as \\xNN.
+With *-J*, *--json*, a command prints JSON, with sizes in bytes.
+
+A user can ask about the files that this user can open, and the processes that
+this user could trace.
+
+# LOOKING
+
+## hugemap doctor [--json] [path...]
+
+Checks the kernel, the module and memory, and then each _path_: a block device,
+or a place on XFS or on hugemapfs. The default is every hugemapfs mount. Each
+finding is *ok*, a *note* or a *problem*, and comes with the command that mends
+it, if there is one. A problem makes the exit status 1.
+
+## hugemap status [--json | --prometheus] [mount...]
+
+Shows how each mount runs, and its counters.
+
+*-P*, *--prometheus*
+	Print Prometheus's text format.
+
+## hugemap inspect [--json] file... | --pid pid
+
+For each mapping, shows the share that is mapped at each page size, a map of its
+windows, and the reason for each range that is not huge, with the estimator's
+inputs. For a file that nobody maps, shows what a mapping would get.
+
+In the map, *G* is 1 GiB pages, *H* 2 MiB pages, *h* 2 MiB pages on a condition,
+*s* 4 KiB pages, *+* a mixture, and a dot is not touched.
+
+*-p*, *--pid* _pid_
+	The files that this process maps.
+
+## hugemap top [--json] [mount...]
+
+Shows each mount's faults by size and their waits, and for each process and file
+what is mapped, faults, promotions, demotions and dirty bytes. With *--json*,
+each report is one line.
+
+*-d*, *--delay* _seconds_
+	The time between samples; 2 by default.
+
+*-n*, *--iterations* _n_
+	End after this many reports.
+
+*-b*, *--batch*
+	Print each report below the last, as to a pipe.
+
+# STEERING
+
+## hugemap set mount key=value...
+
+Changes *policy*, *budget*, *dirty_high* or *dirty_low* until unmount; *config*
+replaces all rules. A change applies whole or not at all. It needs root.
+
+*-r*, *--rule* _name_
+	Change this rule instead, or add it. The keys are those of
+	*hugemapfs.conf*(5).
+
+*--remove*
+	Remove the rule.
+
+## hugemap warm [--json] file...
+
+Brings files into the cache as huge pages, whatever the policy.
+
+*-r*, *--range* _start_*-*_end_
+	Only the windows that hold these bytes.
+
+*-a*, *--async*
+	Return at once, and log failures to syslog.
+
+## hugemap evict [--json] [--range start-end] file...
+
+Writes files out, and drops from the cache what nobody maps.
+
+## hugemap run [--] program [argument...]
+
+Runs a program with a library preloaded that tells the daemon of each mapping as
+it is made. The exit status is the program's own, or 126 for a static, setuid or
+32-bit program.
+
+*--heap* _directory_
+	Keep each allocation of 1 MiB or more in an unlinked file there, so that the
+	heap can be larger than memory.
+
+# VOLUMES
+
+## hugemap mkfs device | image
+
+Checks the pmem namespace and the partition's start, and makes an XFS volume
+whose extents are aligned.
+
+*-a*, *--align* *2m*|*1g*
+	The largest page to align for; *2m* by default.
+
+*-n*, *--dry-run*
+	Check, and print the command instead of running it.
+
+*-f*, *--force*
+	Erase a filesystem or partition table that is there.
+
+## hugemap realign [--json] path...
+
+Moves files into aligned extents. Inodes, contents and times stay. It needs root,
+and skips and names the files that are in use.
+
+*-n*, *--dry-run*
+	Only name the files that have misplaced windows.
+
+# EXIT STATUS
+
+0 on success, 1 if anything failed, and 2 for bad usage.
+
+# EXAMPLES
+
+Why is this server not getting huge pages?
+
+	hugemap inspect --pid 4242
+
+Load a model before its first use:
+
+	hugemap warm /mnt/huge/model.safetensors
+
+# SEE ALSO
+
+*mount.hugemapfs*(8), *hugemapfs.conf*(5), and the manual in
+_/usr/share/doc/hugemapfs_.

@@ -1,0 +1,93 @@
+mount.hugemapfs(8)
+
+; SPDX-License-Identifier: GPL-2.0
+
+# NAME
+
+mount.hugemapfs, umount.hugemapfs, hugemapd - mount hugemapfs over an XFS directory
+
+# SYNOPSIS
+
+*mount -t hugemapfs* [*-o* _options_] _lower_ _mountpoint_++
+*umount* _mountpoint_++
+*hugemapd* [*-cfsv*] [*-o* _options_] _lower_ _mountpoint_
+
+# DESCRIPTION
+
+hugemapfs gives programs 2 MiB pages for the files that they map, wherever that
+pays. _lower_ is a directory on XFS, and may be the same as _mountpoint_. The
+files stay ordinary XFS files.
+
+*mount*(8) runs *mount.hugemapfs*, which starts one *hugemapd* for the mount and
+returns once it works. The mount's type is *hugemapfs* with the kernel module,
+and *fuse.hugemapfs* without. *umount*(8) returns when the daemon has ended.
+
+The daemon logs to *syslog*(3). SIGTERM makes it unmount lazily, and end when
+the last file is closed. If it dies, mappings and open files keep working, and
+the same mount command replaces the dead mount.
+
+# MOUNT OPTIONS
+
+*module=auto*|*on*|*off*
+	*auto*, the default, uses the kernel module if it loads. *on* fails without
+	it.
+
+*policy=auto*|*always*|*seq*|*never*
+	Which aligned 2 MiB ranges, or _windows_, get huge pages: those where it pays
+	(the default), all that are touched, those of sequential access, or none.
+
+*budget=*_size_
+	The most cache that the daemon may have brought in at any time. The default is
+	*none*.
+
+*dirty_high=*_size_, *dirty_low=*_size_
+	Above the first amount of dirty mapped data, the daemon writes back until it
+	reaches the second. The defaults are 10%, and half of *dirty_high*.
+
+*config=*_file_
+	Rules by path and range; see *hugemapfs.conf*(5).
+
+*workers=*_n_
+	How many windows are read or promoted at once, from 1 to 256. The default is
+	8.
+
+A size is *4096*, *64k*, *2M*, *1.5GiB*, a percentage of memory, or *none*.
+Units count in 1024s, and *MB* is refused as ambiguous.
+
+The generic options of *mount*(8) work, except *sync* and *dirsync*, which
+belong on the XFS mount. That mount's *ro*, *nosuid*, *nodev*, *noexec* and
+*nosymfollow* always carry over. A remount changes those five flags, and the
+options that *hugemap set* can.
+
+# OPTIONS OF HUGEMAPD
+
+*-c*
+	Check the arguments, and mount nothing.
+
+*-f*
+	Stay in the foreground, and log to standard error.
+
+*-s*
+	Skip unknown options.
+
+*-v*
+	Say more. Given twice, log every decision with its inputs.
+
+# EXIT STATUS
+
+0 on success, 1 for bad usage, 2 for a system error, and 32 if the mount failed.
+
+# EXAMPLE
+
+In _/etc/fstab_:
+
+```
+/dev/nvme0n1   /srv/xfs   xfs        defaults  0 2
+/srv/xfs/data  /mnt/huge  hugemapfs  defaults  0 0
+```
+
+systemd mounts these in that order, and unmounts them in reverse.
+
+# SEE ALSO
+
+*hugemap*(1), *hugemapfs.conf*(5), *mount*(8), *systemd.mount*(5), *xfs*(5)
