@@ -76,6 +76,7 @@ def test_the_peers_are_what_they_claim_and_reach_the_page(scratch, tmp_path):
     run(*DRIVER, "report", "--page", page, tmp_path / "results.json")
     text = page.read_text()
     assert tables.summary(result) in text
+    assert tables.workloads() in text
     assert text.count("### native") == 1
     for name in ("native-speed.svg", "native-loads.svg"):
         assert f"(page/{name})" in text
@@ -156,6 +157,7 @@ def test_a_slow_round_cancels_out_of_the_ratio(stock, factor):
     [
         ("cold-scan", 0.5, "| met"),
         ("cold-scan", 0.7, "**missed**"),
+        ("heap-sort/sort", 1.2, "**missed**"),
         ("pread-4k", 1.1, "| met"),
         ("pread-4k", 1.3, "**missed**"),
     ],
@@ -164,10 +166,6 @@ def test_targets_are_judged_but_never_on_emulated_times(row, seconds, verdict):
     times = {"xfs": [1], "hugemapfs": [seconds]}
     assert verdict in tables.summary(_run_of(row, times))
     assert row not in tables.summary(_run_of(row, times, emulated=True))
-
-
-def test_the_page_lists_every_workload():
-    assert tables.workloads() in (TOP / "docs/performance.md").read_text()
 
 
 @pytest.mark.parametrize(

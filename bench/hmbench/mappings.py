@@ -5,6 +5,7 @@ import mmap
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from hmbench.lab import Dataset, Lab
@@ -70,10 +71,7 @@ def settled_reader(trial: Trial) -> Worker:
     else:
         path = trial.warm(dense_file)
         worker.step("map", 0, path)
-
-        def share() -> float:
-            return evidence.huge_share(worker.pid, path)
-
+        share = partial(evidence.huge_share, worker.pid, path)
     settled = trial.settle(
         lambda: checked(worker, "loads", per_gib(WARM_UP_LOADS, size), trial.seed), share
     )

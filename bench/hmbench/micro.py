@@ -2,6 +2,7 @@
 """The steps of bench/micro.c, by page size, working set and number of threads."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from hmbench.lab import Lab
@@ -65,10 +66,7 @@ def loads(trial: Trial) -> None:
     else:
         path = trial.cold(sweep_file)
         worker.step("map", size, path)
-
-        def share() -> float:
-            return evidence.huge_share(worker.pid, path)
-
+        share = partial(evidence.huge_share, worker.pid, path)
     trial.settle(lambda: checked(worker, "touch", 1), share)
     huge = share()
     spans = [MIB * 8**power for power in range(8) if MIB * 8**power < size] + [size]

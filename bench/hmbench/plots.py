@@ -8,11 +8,14 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from hmbench.results import Run
-from hmbench.sides import SIDES, XFS
+from hmbench.sides import ANONYMOUS, DIRECT, FUSE, MADVISE, MODULE, READAHEAD, SIDES, XFS
 from hmbench.tables import time_of
 from hmlab import MIB
 
-COLOURS = {name: f"C{index}" for index, name in enumerate(SIDES)}
+# Ten strong colours, first for the sides that matter most, and then ten pale ones.
+PALETTE = [matplotlib.colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+FOREMOST = [side.name for side in (FUSE, MADVISE, READAHEAD, MODULE, XFS, DIRECT, ANONYMOUS)]
+COLOURS = dict(zip(dict.fromkeys([*FOREMOST, *SIDES]), PALETTE, strict=False))
 
 
 def _ratios(run: Run, metric: str, label: str, rows: list[str]) -> Figure | None:
@@ -41,7 +44,7 @@ def _ratios(run: Run, metric: str, label: str, rows: list[str]) -> Figure | None
     axes.xaxis.set_major_formatter("{x:.3g}")
     axes.set_yticks(range(len(rows)), rows)
     axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=len(sides), frameon=False)
+    figure.legend(loc="outside upper center", ncols=min(len(sides), 5), frameon=False)
     return figure
 
 

@@ -45,7 +45,7 @@ COLUMNS: dict[str, tuple[str, Format]] = {
     "fault_p100": ("Slowest", duration),
 }
 COUNTS = ["faults", "huge", "read", "written"]
-RATIOS = {"speed": "speed", "seconds": "time", "read": "bytes read", "written": "bytes written"}
+RATIOS = {"seconds": "time", "read": "bytes read", "written": "bytes written"}
 
 
 def _table(heading: str, lines: list[list[str]]) -> Iterator[str]:
@@ -73,7 +73,10 @@ def _with_spread(spread: Spread | None, show: Format = "{:.2f}".format) -> str:
 def _target_line(row: str, target: Target, outcome: Spread) -> list[str]:
     show: Format = "{:.2f}".format
     if target.against:
-        what, bound = f"{RATIOS[target.metric]} / {target.against.name}", f"{target.bound:g}"
+        what, bound = (
+            f"{RATIOS.get(target.metric, target.metric)} / {target.against.name}",
+            f"{target.bound:.3g}",
+        )
     else:
         what, show = COLUMNS[target.metric]
         what, bound = what[0].lower() + what[1:], show(target.bound)
@@ -86,8 +89,8 @@ def _targets(run: Run) -> Iterator[str]:
     lines = [
         _target_line(row, target, outcome)
         for row in run.rows()
-        if row in WORKLOADS
-        for target in WORKLOADS[row].targets
+        if (workload := WORKLOADS.get(row.partition("/")[0]))
+        for target in workload.targets
         if (outcome := run.outcome(row, target))
     ]
     return _table("Targets:", [["Workload", "Side", "Figure", "Target", "Measured", ""], *lines])
