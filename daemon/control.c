@@ -9,6 +9,7 @@
 #include "daemon/counters.h"
 #include "daemon/daemon.h"
 #include "daemon/describe.h"
+#include "daemon/extents.h"
 #include "daemon/job.h"
 #include "daemon/log.h"
 #include "daemon/module.h"
@@ -48,6 +49,7 @@ static int report_status(const struct hmd_daemon *daemon,
 	status->pid = getpid();
 	status->pid_namespace = hmd_pid_namespace();
 	status->lower_attrs = daemon->lower.mount_attrs;
+	status->lower_fd = daemon->lower.fd;
 	status->policy = settings->options.policy;
 	status->budget = settings->options.budget;
 	status->dirty_high = settings->options.dirty_high;
@@ -186,6 +188,12 @@ int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		return hmd_volume_report_read(daemon->lower.fd, arg);
 	case HMD_IOC_MAPPED:
 		return note_mapping(daemon, file, caller->tid, arg);
+	case HUGEMAPFS_DAEMON_IOC_SIZED:
+		/* The module keeps users from sending it. FUSE does not. */
+		if (daemon->module_fd < 0)
+			return -ENOTTY;
+		hmd_extents_resized(daemon->extents, file, 0);
+		return 0;
 	default:
 		return -ENOTTY;
 	}

@@ -30,6 +30,8 @@ struct hmd_status {
 	uint64_t pid_namespace;
 	uint32_t policy; /* enum hmd_policy */
 	uint32_t workers;
+	/* The daemon's descriptor of the lower directory. */
+	int32_t lower_fd;
 	uint8_t module;
 	uint8_t dax;
 	uint16_t nr_counters;

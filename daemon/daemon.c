@@ -8,6 +8,7 @@
 #include <sys/sysmacros.h>
 
 #include "daemon/client.h"
+#include "daemon/extents.h"
 #include "daemon/log.h"
 #include "daemon/module.h"
 #include "daemon/mount_table.h"
@@ -121,6 +122,9 @@ int hmd_daemon_mount(struct hmd_daemon *daemon)
 	struct statx stx;
 
 	daemon->opens = hmd_opens_new();
+	daemon->extents = hmd_extents_new(daemon);
+	if (!daemon->extents)
+		return -EIO;
 	daemon->files = hmd_files_new(daemon);
 	daemon->workers = hmd_workers_new(daemon->options.workers);
 	daemon->tracker = hmd_tracker_new(daemon);
@@ -161,6 +165,7 @@ int hmd_daemon_finish(struct hmd_daemon *daemon)
 
 	g_clear_pointer(&daemon->tracker, hmd_tracker_free);
 	g_clear_pointer(&daemon->workers, hmd_workers_free);
+	g_clear_pointer(&daemon->extents, hmd_extents_free);
 	g_clear_pointer(&daemon->files, hmd_files_free);
 	g_clear_pointer(&daemon->opens, hmd_opens_free);
 	g_clear_pointer(&daemon->fs, hmfs_free);

@@ -22,6 +22,7 @@ struct hmd_daemon {
 	int module_fd;
 	struct hmd_opens *opens;
 	struct hmd_files *files;
+	struct hmd_extents *extents;
 	struct hmd_workers *workers;
 	struct hmd_tracker *tracker;
 };

@@ -1,38 +1,284 @@
 // SPDX-License-Identifier: GPL-2.0
+/*
+ * When to act on a file. Preallocating on DAX has one rule: never behind a
+ * program that may be storing to the file. On Linux 7.3 fallocate() forgets
+ * which DAX pages are dirty, so that the next msync() would not flush them.
+ */
 #include "daemon/extents.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
 
-#include "daemon/counters.h"
-#include "daemon/util.h"
+#include "daemon/extents/ledger.h"
+#include "daemon/extents/manager.h"
+#include "daemon/log.h"
+#include "daemon/opens.h"
+#include "daemon/settings.h"
+
+#define FIRST_LOOK HMD_MSEC
+#define SETTLE_DELAY (50 * HMD_MSEC)
+
+struct hmd_extents *hmd_extents_new(const struct hmd_daemon *daemon)
+{
+	g_autoptr(GArray) left = hmd_ledger_list(daemon->lower.fd);
+	struct hmd_extents *extents;
+	struct hmd_volume volume;
+	int err = hmd_volume_read(daemon->lower.fd, &volume);
+
+	if (err) {
+		hmd_log(LOG_ERR, "cannot read the geometry of %s: %s",
+			daemon->source, strerror(-err));
+		return NULL;
+	}
+
+	extents = g_new0(struct hmd_extents, 1);
+	extents->daemon = daemon;
+	extents->dir_fd = daemon->lower.fd;
+	extents->volume = volume;
+	/* Not known, so that the first need for room counts it. */
+	extents->held = left->len ? INT64_MAX : 0;
+	g_mutex_init(&extents->lock);
+	g_cond_init(&extents->released);
+	extents->claimed = g_hash_table_new(NULL, NULL);
+	extents->appended = g_hash_table_new(NULL, NULL);
+	extents->growing = hmd_agenda_new("grow", hmd_visit_growing, extents);
+	extents->settling =
+		hmd_agenda_new("settle", hmd_visit_settling, extents);
+
+	if (hmd_mount_attrs(&daemon->options, daemon->lower.mount_attrs) &
+	    MOUNT_ATTR_RDONLY)
+		return extents;
+	for (size_t i = 0; i < left->len; i++)
+		hmd_agenda_add(extents->settling,
+			       g_array_index(left, struct hmd_inode_id, i), 0);
+	return extents;
+}
+
+void hmd_extents_free(struct hmd_extents *extents)
+{
+	extents->stopping = true;
+	hmd_agenda_free(extents->growing, false);
+	hmd_agenda_free(extents->settling, true);
+	g_hash_table_unref(extents->appended);
+	g_hash_table_unref(extents->claimed);
+	g_cond_clear(&extents->released);
+	g_mutex_clear(&extents->lock);
+	g_free(extents);
+}
+
+struct hmd_claim hmd_claim(struct hmd_extents *extents, uint64_t ino)
+{
+	g_mutex_lock(&extents->lock);
+	while (!g_hash_table_add(extents->claimed, GSIZE_TO_POINTER(ino)))
+		g_cond_wait(&extents->released, &extents->lock);
+	g_mutex_unlock(&extents->lock);
+	return (struct hmd_claim){ extents, ino };
+}
+
+void hmd_claim_end(struct hmd_claim *claim)
+{
+	struct hmd_extents *extents = claim->extents;
+
+	g_mutex_lock(&extents->lock);
+	g_hash_table_remove(extents->claimed, GSIZE_TO_POINTER(claim->ino));
+	g_cond_broadcast(&extents->released);
+	g_mutex_unlock(&extents->lock);
+}
+
+static void set_appended(struct hmd_extents *extents, uint64_t ino,
+			 bool appended)
+{
+	g_mutex_lock(&extents->lock);
+	if (appended)
+		g_hash_table_add(extents->appended, GSIZE_TO_POINTER(ino));
+	else
+		g_hash_table_remove(extents->appended, GSIZE_TO_POINTER(ino));
+	g_mutex_unlock(&extents->lock);
+}
+
+bool hmd_is_appended(struct hmd_extents *extents, uint64_t ino)
+{
+	bool appended;
+
+	g_mutex_lock(&extents->lock);
+	appended =
+		g_hash_table_contains(extents->appended, GSIZE_TO_POINTER(ino));
+	g_mutex_unlock(&extents->lock);
+	return appended;
+}
+
+bool hmd_extents_wanted(void)
+{
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
+
+	return settings->options.policy != HMD_POLICY_NEVER;
+}
+
+static struct hmd_file_facts facts_of(const struct statx *stx)
+{
+	return (struct hmd_file_facts){
+		.size = stx->stx_size,
+		.allocated = stx->stx_blocks * S_BLKSIZE,
+		.dax = stx->stx_attributes & STATX_ATTR_DAX,
+		.executable = stx->stx_mode & (S_IXUSR | S_IXGRP | S_IXOTH),
+		.deleted = !stx->stx_nlink,
+	};
+}
+
+int hmd_file_facts(int fd, struct hmd_file_facts *facts)
+{
+	struct statx stx = {};
+	int err = statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &stx);
+
+	*facts = facts_of(&stx);
+	return err ? -errno : 0;
+}
+
+static struct hmd_inode_id id_of(const struct hmfs_file *file)
+{
+	/* The command's number says long, but XFS stores an int. */
+	uint32_t generation[2] = {};
+
+	ioctl(file->fd, FS_IOC_GETVERSION, generation);
+	return (struct hmd_inode_id){ file->ino, generation[0] };
+}
+
+static void opened_on_dax(struct hmd_extents *extents,
+			  const struct hmfs_file *file,
+			  const struct hmd_file_facts *facts, int flags)
+{
+	hmd_scoped_claim(extents, file->ino);
+	struct hmd_inode_id id = id_of(file);
+	bool mappable = (flags & O_ACCMODE) == O_RDWR;
+	bool sparse = facts->allocated + HMD_WINDOW_SIZE <= facts->size;
+	bool alone = (!mappable || sparse) &&
+		     hmd_opens_count(extents->daemon->opens, file->ino) == 1 &&
+		     (flags & O_CREAT || !hmd_has_writers(file->fd));
+
+	set_appended(extents, file->ino, alone && !mappable);
+	hmd_agenda_add(extents->settling, id, HMD_SETTLE_WHILE_OPEN);
+	if (alone && !mappable)
+		hmd_agenda_add(extents->growing, id, FIRST_LOOK);
+	else if (alone && hmd_extents_wanted())
+		hmd_grow(extents, id, file->fd,
+			 (struct hmd_growth){ HMD_SIZED, 0, facts->size, 0 });
+}
+
+void hmd_extents_opened(struct hmd_extents *extents,
+			const struct hmfs_file *file, const struct statx *stx,
+			int flags)
+{
+	struct hmd_file_facts facts = facts_of(stx);
+
+	if (facts.dax && (flags & O_ACCMODE) != O_RDONLY)
+		opened_on_dax(extents, file, &facts, flags);
+}
 
 /*
- * Growth beyond this share of the free space is taken for a sparse file's
- * upper bound, not for space that will be used.
+ * Not in the page cache, where an unwritten extent turns from a hole into data
+ * when it is read, and where blocks are not needed before writeback.
  */
-#define FREE_SPACE_DIVISOR 4
-
-void hmd_extents_resized(const struct hmfs_file *file, off_t old_size)
+void hmd_extents_resized(struct hmd_extents *extents,
+			 const struct hmfs_file *file, off_t old_size)
 {
-	struct statvfs volume;
-	uint64_t first, end;
-	struct statx stx;
+	struct hmd_file_facts facts;
 
-	if (statx(file->fd, "", AT_EMPTY_PATH, STATX_SIZE, &stx) ||
-	    !(stx.stx_attributes & STATX_ATTR_DAX))
+	if (!hmd_file_facts(file->fd, &facts) && facts.dax &&
+	    facts.size >= HMD_WINDOW_SIZE && hmd_extents_wanted()) {
+		hmd_scoped_claim(extents, file->ino);
+
+		hmd_grow(extents, id_of(file), file->fd,
+			 (struct hmd_growth){ HMD_SIZED, old_size, facts.size,
+					      0 });
+	}
+}
+
+/* Makes @range the user's, so that it is never given back. */
+static void hand_over(struct hmd_extents *extents, struct hmd_inode_id id,
+		      struct hmd_range range)
+{
+	g_autoptr(GArray) ours = hmd_ledger_read(extents->dir_fd, id);
+
+	if (!ours)
 		return;
+	hmd_ranges_remove(ours, range);
+	if (hmd_ledger_write(extents->dir_fd, id, ours))
+		hmd_ledger_erase(extents->dir_fd, id.ino);
+}
 
-	first = old_size / HMD_WINDOW_SIZE;
-	end = stx.stx_size / HMD_WINDOW_SIZE;
-	if (end <= first || fstatvfs(file->fd, &volume) ||
-	    (end - first) * HMD_WINDOW_SIZE >
-		    volume.f_bavail * volume.f_frsize / FREE_SPACE_DIVISOR)
+int hmd_extents_allocate(struct hmd_extents *extents,
+			 const struct hmfs_file *file, int mode, off_t offset,
+			 off_t length)
+{
+	hmd_scoped_claim(extents, file->ino);
+	uint64_t block = extents->volume.block_size;
+	struct hmd_inode_id id = id_of(file);
+	struct hmd_range range = {
+		hmd_round_down(offset, block),
+		hmd_round_up((uint64_t)offset + length, block),
+	};
+
+	if (!(mode & FALLOC_FL_PUNCH_HOLE))
+		hand_over(extents, id, range);
+	if (!(mode & ~FALLOC_FL_KEEP_SIZE) && hmd_extents_wanted())
+		hmd_place_request(extents, id, file->fd, range);
+	return fallocate(file->fd, mode, offset, length) ? -errno : 0;
+}
+
+/* Reads ever longer stretches, so that a walk of the whole file stays linear. */
+static off_t seek_written(int fd, uint64_t size, uint64_t offset, bool data)
+{
+	for (uint64_t span = HMD_WINDOW_SIZE;; span *= 2) {
+		uint64_t end = offset + MIN(span, size - offset);
+		g_autoptr(GArray) layout = hmd_layout_read(fd, offset, end);
+		int64_t found;
+
+		if (!layout)
+			return -errno;
+		found = hmd_plan_seek(layout, end, offset, data);
+		if (end == size || (found >= 0 && (uint64_t)found < end))
+			return found;
+	}
+}
+
+/* XFS takes an unwritten extent for data once a mapping has read its zeros. */
+off_t hmd_extents_seek(struct hmd_extents *extents,
+		       const struct hmfs_file *file, off_t offset, int whence)
+{
+	g_autoptr(GArray) ours = NULL;
+	struct hmd_file_facts facts;
+
+	if ((whence == SEEK_DATA || whence == SEEK_HOLE) &&
+	    !hmd_file_facts(file->fd, &facts) && facts.dax &&
+	    (uint64_t)offset < facts.size)
+		ours = hmd_ledger_read(extents->dir_fd, id_of(file));
+	if (ours)
+		return seek_written(file->fd, facts.size, offset,
+				    whence == SEEK_DATA);
+
+	offset = lseek(file->fd, offset, whence);
+	return offset < 0 ? -errno : offset;
+}
+
+/* The open that failed has broken our lease, so the claim will not last. */
+void hmd_extents_make_way(struct hmd_extents *extents, uint64_t ino)
+{
+	hmd_scoped_claim(extents, ino);
+}
+
+void hmd_extents_closed(struct hmd_extents *extents, uint64_t ino)
+{
+	if (hmd_opens_count(extents->daemon->opens, ino))
 		return;
+	set_appended(extents, ino, false);
+	hmd_agenda_hasten(extents->settling, ino, SETTLE_DELAY);
+}
 
-	/* Unwritten extents read as holes, and SEEK_HOLE shows them so. */
-	if (!fallocate(file->fd, FALLOC_FL_KEEP_SIZE, first * HMD_WINDOW_SIZE,
-		       (end - first) * HMD_WINDOW_SIZE))
-		hmd_count(windows_preallocated, end - first);
+void hmd_extents_stored_to(struct hmd_extents *extents,
+			   const struct hmfs_file *file)
+{
+	hmd_agenda_add(extents->growing, id_of(file), 0);
 }

@@ -1,11 +1,35 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Gives DAX files the aligned extents that 2 MiB mappings need. */
+/*
+ * Gives large files aligned extents as they grow, and tidies up after their last
+ * use. All of it is best effort: a file that is left alone works on small pages.
+ */
 #ifndef HMD_EXTENTS_H
 #define HMD_EXTENTS_H
 
-#include "fs/hmfs.h"
+#include <sys/stat.h>
 
-/* Best effort: a file that cannot be prepared works on small pages. */
-void hmd_extents_resized(const struct hmfs_file *file, off_t old_size);
+#include "daemon/daemon.h"
+
+/* Takes over what an earlier daemon left preallocated. NULL on failure. */
+struct hmd_extents *hmd_extents_new(const struct hmd_daemon *daemon);
+void hmd_extents_free(struct hmd_extents *extents);
+
+/* These follow the hooks of struct hmfs_observer, after hmd_opens has. */
+void hmd_extents_opened(struct hmd_extents *extents,
+			const struct hmfs_file *file, const struct statx *stx,
+			int flags);
+void hmd_extents_resized(struct hmd_extents *extents,
+			 const struct hmfs_file *file, off_t old_size);
+int hmd_extents_allocate(struct hmd_extents *extents,
+			 const struct hmfs_file *file, int mode, off_t offset,
+			 off_t length);
+off_t hmd_extents_seek(struct hmd_extents *extents,
+		       const struct hmfs_file *file, off_t offset, int whence);
+void hmd_extents_make_way(struct hmd_extents *extents, uint64_t ino);
+void hmd_extents_closed(struct hmd_extents *extents, uint64_t ino);
+
+/* A mapping in the page cache is filling the file. Does not wait. */
+void hmd_extents_stored_to(struct hmd_extents *extents,
+			   const struct hmfs_file *file);
 
 #endif

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "daemon/counters.h"
+#include "daemon/extents.h"
 #include "daemon/round.h"
 
 /* The time between two surveys, as a multiple of the cost of one. */
@@ -205,6 +206,18 @@ static void note_reading_habit(struct hmd_round *round)
 		 hmd_estimate_eager(&facts).reason == HMD_REASON_habit);
 }
 
+static void note_filling(const struct hmd_round *round)
+{
+	const struct hmd_mapping *mapping = round->mapping;
+
+	if (round->census.fresh && hmd_vma_storable(&mapping->vma) &&
+	    (mapping->file->stores == HMD_STORES_DENSE ||
+	     round->facts.policy == HMD_POLICY_ALWAYS))
+		hmd_extents_stored_to(
+			round->scene->daemon->extents,
+			&(struct hmfs_file){ mapping->vma.ino, round->fd });
+}
+
 static void run_round(struct hmd_round *round)
 {
 	struct hmd_mapping *mapping = round->mapping;
@@ -219,6 +232,7 @@ static void run_round(struct hmd_round *round)
 		if (round->census.touched) {
 			hmd_serve_streams(round);
 			hmd_judge_stores(round);
+			note_filling(round);
 			hmd_demote(round);
 			hmd_promote(round);
 			hmd_write_back(round);

@@ -7,6 +7,10 @@ common_lib = static_library('hmdcommon',
   'client.c',
   'estimator.c',
   'extents/layout.c',
+  'extents/lease.c',
+  'extents/place.c',
+  'extents/plan.c',
+  'extents/rewrite.c',
   'extents/volume.c',
   'log.c',
   'machine.c',
@@ -34,6 +38,10 @@ daemon_sources = files(
   'demotion.c',
   'describe.c',
   'extents.c',
+  'extents/agenda.c',
+  'extents/grow.c',
+  'extents/ledger.c',
+  'extents/settle.c',
   'files.c',
   'folio.c',
   'job.c',
@@ -60,4 +68,5 @@ daemon_sources = files(
 
 daemon_deps = [common_dep, hmfs_dep, dependency('inih'), dependency('numa')]
 
-pure_sources = files('estimator.c', 'log.c', 'size.c', 'text.c', 'window.c')
+pure_sources = files('estimator.c', 'extents/layout.c', 'extents/plan.c',
+  'log.c', 'size.c', 'text.c', 'window.c')

@@ -10,11 +10,13 @@
 #include "daemon/util.h"
 #include "daemon/workers.h"
 
-static bool is_large(const struct hmfs_file *file)
+/* All zeros on failure. */
+static struct statx examine(const struct hmfs_file *file)
 {
-	struct stat st;
+	struct statx stx = {};
 
-	return !fstat(file->fd, &st) && (uint64_t)st.st_size >= HMD_WINDOW_SIZE;
+	statx(file->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &stx);
+	return stx;
 }
 
 /* A promotion that is under way must end before the first direct write. */
@@ -31,7 +33,8 @@ static void on_opened(void *ctx, const struct hmfs_file *file, int flags,
 		      const struct hmfs_caller *caller)
 {
 	struct hmd_daemon *daemon = ctx;
-	bool large = is_large(file);
+	struct statx stx = examine(file);
+	bool large = stx.stx_size >= HMD_WINDOW_SIZE;
 	bool mappable = large || (flags & O_ACCMODE) == O_RDWR;
 	bool direct = flags & O_DIRECT && (flags & O_ACCMODE) != O_RDONLY;
 
@@ -40,6 +43,7 @@ static void on_opened(void *ctx, const struct hmfs_file *file, int flags,
 			      (direct ? HMD_OPEN_FOR_DIRECT_WRITES : 0));
 	if (direct)
 		await_jobs(daemon, file);
+	hmd_extents_opened(daemon->extents, file, &stx, flags);
 	hmd_files_opened(daemon->files, file->ino, file->fd);
 	if (mappable)
 		hmd_tracker_expect(daemon->tracker, caller->tid, large);
@@ -48,13 +52,36 @@ static void on_opened(void *ctx, const struct hmfs_file *file, int flags,
 static void on_resized(void *ctx, const struct hmfs_file *file, off_t old_size,
 		       bool by_fallocate, const struct hmfs_caller *caller)
 {
-	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
 	struct hmd_daemon *daemon = ctx;
 
-	if (settings->options.policy != HMD_POLICY_NEVER && !by_fallocate)
-		hmd_extents_resized(file, old_size);
-	if (is_large(file))
+	if (!by_fallocate)
+		hmd_extents_resized(daemon->extents, file, old_size);
+	if (examine(file).stx_size >= HMD_WINDOW_SIZE)
 		hmd_tracker_expect(daemon->tracker, caller->tid, true);
+}
+
+static int on_allocate(void *ctx, const struct hmfs_file *file, int mode,
+		       off_t offset, off_t length)
+{
+	struct hmd_daemon *daemon = ctx;
+
+	return hmd_extents_allocate(daemon->extents, file, mode, offset,
+				    length);
+}
+
+static off_t on_seek(void *ctx, const struct hmfs_file *file, off_t offset,
+		     int whence)
+{
+	struct hmd_daemon *daemon = ctx;
+
+	return hmd_extents_seek(daemon->extents, file, offset, whence);
+}
+
+static void on_make_way(void *ctx, uint64_t ino)
+{
+	struct hmd_daemon *daemon = ctx;
+
+	hmd_extents_make_way(daemon->extents, ino);
 }
 
 static void on_closed(void *ctx, uint64_t ino, bool last)
@@ -62,6 +89,7 @@ static void on_closed(void *ctx, uint64_t ino, bool last)
 	struct hmd_daemon *daemon = ctx;
 
 	hmd_opens_remove(daemon->opens, ino);
+	hmd_extents_closed(daemon->extents, ino);
 }
 
 struct hmfs_observer hmd_observer(struct hmd_daemon *daemon)
@@ -69,6 +97,9 @@ struct hmfs_observer hmd_observer(struct hmd_daemon *daemon)
 	return (struct hmfs_observer){
 		.opened = on_opened,
 		.resized = on_resized,
+		.allocate = on_allocate,
+		.seek = on_seek,
+		.make_way = on_make_way,
 		.closed = on_closed,
 		.control = hmd_control,
 		.ctx = daemon,

@@ -65,6 +65,18 @@ void hmd_opens_remove(struct hmd_opens *opens, uint64_t ino)
 	g_mutex_unlock(&opens->lock);
 }
 
+unsigned int hmd_opens_count(struct hmd_opens *opens, uint64_t ino)
+{
+	const struct open_file *file;
+	unsigned int count;
+
+	g_mutex_lock(&opens->lock);
+	file = find(opens, ino);
+	count = file ? file->count : 0;
+	g_mutex_unlock(&opens->lock);
+	return count;
+}
+
 bool hmd_opens_has(struct hmd_opens *opens, uint64_t ino,
 		   enum hmd_open_trait trait)
 {

@@ -19,6 +19,7 @@ void hmd_opens_free(struct hmd_opens *opens);
 void hmd_opens_add(struct hmd_opens *opens, uint64_t ino, unsigned int traits);
 void hmd_opens_remove(struct hmd_opens *opens, uint64_t ino);
 
+unsigned int hmd_opens_count(struct hmd_opens *opens, uint64_t ino);
 bool hmd_opens_has(struct hmd_opens *opens, uint64_t ino,
 		   enum hmd_open_trait trait);
 bool hmd_opens_any_mappable(struct hmd_opens *opens);

@@ -100,7 +100,7 @@ static int try_writing(struct hmfs *fs, struct hmfs_inode *inode, int flags)
 	return MIN(fd, 0);
 }
 
-void hmfs_open(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
+static int open_node(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
 {
 	hmfs_autoclose int fd =
 		hmfs_node_open(req, node, O_RDONLY | (fi->flags & O_NONBLOCK));
@@ -109,9 +109,19 @@ void hmfs_open(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
 
 	if (!err && hmfs_opens_for_writing(fi->flags))
 		err = try_writing(hmfs_of(req), inode, fi->flags);
-	if (!err)
-		err = start_open(req, inode, &fd, fi);
+	return err ?: start_open(req, inode, &fd, fi);
+}
 
+void hmfs_open(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
+{
+	const struct hmfs_observer *observer = &hmfs_of(req)->observer;
+	int err = open_node(req, node, fi);
+
+	if (err == -EWOULDBLOCK) {
+		observer->make_way(observer->ctx,
+				   hmfs_inode_of(req, node)->ino);
+		err = open_node(req, node, fi);
+	}
 	if (err)
 		hmfs_reply_status(req, err);
 	else

@@ -40,6 +40,13 @@ struct hmfs_observer {
 	void (*resizing)(void *ctx, const struct hmfs_file *file);
 	void (*resized)(void *ctx, const struct hmfs_file *file, off_t old_size,
 			bool by_fallocate, const struct hmfs_caller *caller);
+	/* These three are required. Two stand in for fallocate() and lseek(), and give negative errno. */
+	int (*allocate)(void *ctx, const struct hmfs_file *file, int mode,
+			off_t offset, off_t length);
+	off_t (*seek)(void *ctx, const struct hmfs_file *file, off_t offset,
+		      int whence);
+	/* An O_NONBLOCK open has met a lease. Returns once ours, if any, is gone. */
+	void (*make_way)(void *ctx, uint64_t ino);
 	/*
 	 * Once for each @opened. After the @last one the filesystem holds no
 	 * descriptor of the file, but mappings of it may live on.
@@ -56,6 +63,9 @@ struct hmfs_observer {
 };
 
 #define HMFS_CONTROL_TYPE 0xBE
+
+/* Attributes with this prefix are the observer's, and are not listed. */
+#define HMFS_PRIVATE_XATTRS "trusted.hugemapfs."
 
 struct hmfs_config {
 	/* The lower directory, opened O_RDONLY on a detached mount. Lent. */

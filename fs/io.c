@@ -60,12 +60,13 @@ static int allocate(fuse_req_t req, const struct hmfs_open *opened, int mode,
 		hmfs_inode_open(hmfs_of(req), opened->inode,
 				O_RDWR | (opened->flags & O_APPEND));
 	const struct hmfs_file file = { opened->inode->ino, fd };
+	const struct hmfs_observer *observer = &hmfs_of(req)->observer;
 	off_t old_size = begin_resize(req, &file);
 	int err;
 
 	if (old_size < 0)
 		return (int)old_size;
-	err = hmfs_result(fallocate(fd, mode, offset, length));
+	err = observer->allocate(observer->ctx, &file, mode, offset, length);
 	end_resize(req, &file, old_size, true);
 	return err;
 }
@@ -146,14 +147,13 @@ void hmfs_lseek(fuse_req_t req, fuse_ino_t node, off_t offset, int whence,
 		struct fuse_file_info *fi)
 {
 	hmfs_autoclose int fd = hmfs_node_open(req, node, O_RDONLY);
+	const struct hmfs_file file = { hmfs_inode_of(req, node)->ino, fd };
+	const struct hmfs_observer *observer = &hmfs_of(req)->observer;
 
-	if (fd < 0) {
-		hmfs_reply_status(req, fd);
-		return;
-	}
-	offset = lseek(fd, offset, whence);
+	offset = fd < 0 ? fd :
+			  observer->seek(observer->ctx, &file, offset, whence);
 	if (offset < 0)
-		hmfs_reply_status(req, -errno);
+		hmfs_reply_status(req, (int)offset);
 	else
 		fuse_reply_lseek(req, offset);
 }

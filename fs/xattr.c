@@ -45,7 +45,8 @@ static int hide_trusted(fuse_req_t req, char *names, int length)
 	for (int at = 0; at < length; at += size) {
 		size = (int)strlen(names + at) + 1;
 		if (g_str_has_prefix(names + at, XATTR_TRUSTED_PREFIX) &&
-		    !hmfs_caller_capable(req, CAP_SYS_ADMIN))
+		    (g_str_has_prefix(names + at, HMFS_PRIVATE_XATTRS) ||
+		     !hmfs_caller_capable(req, CAP_SYS_ADMIN)))
 			continue;
 		memmove(names + kept, names + at, size);
 		kept += size;

@@ -123,12 +123,27 @@ struct file *hugemapfs_io_file(struct file *file)
 	return lower;
 }
 
+/* On DAX, only the daemon knows which holes it has preallocated. */
+static loff_t hugemapfs_seek_below(struct file *file, loff_t offset, int whence)
+{
+	struct file *lower = hugemapfs_lower_file(file);
+
+	if (whence != SEEK_END && IS_DAX(file_inode(lower))) {
+		loff_t found =
+			vfs_llseek(hugemapfs_fuse_file(file), offset, whence);
+
+		if (found >= 0 || found == -ENXIO)
+			return found;
+	}
+	return vfs_llseek(lower, offset, whence);
+}
+
 static loff_t hugemapfs_llseek(struct file *file, loff_t offset, int whence)
 {
 	if (whence == SEEK_SET || whence == SEEK_CUR)
 		return generic_file_llseek(file, offset, whence);
 
-	offset = vfs_llseek(hugemapfs_lower_file(file), offset, whence);
+	offset = hugemapfs_seek_below(file, offset, whence);
 	if (offset < 0)
 		return offset;
 	return vfs_setpos(file, offset, file_inode(file)->i_sb->s_maxbytes);
@@ -180,7 +195,8 @@ static long hugemapfs_ioctl(struct file *file, unsigned int cmd,
 {
 	struct file *fuse = hugemapfs_fuse_file(file);
 
-	if (_IOC_TYPE(cmd) != HUGEMAPFS_DAEMON_IOC_TYPE)
+	if (_IOC_TYPE(cmd) != HUGEMAPFS_DAEMON_IOC_TYPE ||
+	    cmd == HUGEMAPFS_DAEMON_IOC_SIZED)
 		return -ENOTTY;
 	return fuse->f_op->unlocked_ioctl(fuse, cmd, arg);
 }

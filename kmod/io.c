@@ -123,9 +123,26 @@ ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter)
 	return hugemapfs_rw(iocb, iter, false);
 }
 
+/* Some programs size a file for mapping by a write at its end, not a truncate. */
+static bool hugemapfs_write_sizes(const struct kiocb *iocb)
+{
+	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
+
+	return IS_DAX(lower) && iocb->ki_pos >= PMD_SIZE &&
+	       i_size_read(lower) < PMD_SIZE / 2 && !iocb->ki_complete &&
+	       !(iocb->ki_flags & (IOCB_APPEND | IOCB_NOWAIT)) &&
+	       !mapping_writably_mapped(lower->i_mapping);
+}
+
 ssize_t hugemapfs_write_iter(struct kiocb *iocb, struct iov_iter *iter)
 {
-	return hugemapfs_rw(iocb, iter, true);
+	struct file *fuse = hugemapfs_fuse_file(iocb->ki_filp);
+	bool sizes = hugemapfs_write_sizes(iocb);
+	ssize_t ret = hugemapfs_rw(iocb, iter, true);
+
+	if (sizes && ret > 0)
+		fuse->f_op->unlocked_ioctl(fuse, HUGEMAPFS_DAEMON_IOC_SIZED, 0);
+	return ret;
 }
 
 ssize_t hugemapfs_splice_read(struct file *file, loff_t *pos,

@@ -56,8 +56,20 @@ const struct xattr_handler *const hugemapfs_xattr_handlers[] = {
 
 ssize_t hugemapfs_listxattr(struct dentry *dentry, char *list, size_t size)
 {
-	return vfs_listxattr(HUGEMAPFS_I(d_inode(dentry))->lower_dentry, list,
-			     size);
+	ssize_t length = vfs_listxattr(
+		HUGEMAPFS_I(d_inode(dentry))->lower_dentry, list, size);
+	ssize_t kept = 0, at, step;
+
+	if (length <= 0 || !size)
+		return length;
+	for (at = 0; at < length; at += step) {
+		step = strlen(list + at) + 1;
+		if (str_has_prefix(list + at, HUGEMAPFS_PRIVATE_XATTRS))
+			continue;
+		memmove(list + kept, list + at, step);
+		kept += step;
+	}
+	return kept;
 }
 
 struct posix_acl *hugemapfs_get_acl(struct mnt_idmap *idmap,

@@ -19,3 +19,7 @@ executable('heapprobe', 'probes/heapprobe.c',
   c_args: '-fno-builtin',
   dependencies: threads_dep,
   override_options: unsanitized)
+
+executable('persist', 'probes/persist.c',
+  dependencies: pmem2_dep,
+  override_options: unsanitized)

@@ -153,7 +153,6 @@ def test_mapping_grows_and_moves(side, probe):
     side.expect_huge_mapping(user)
 
 
-@pytest.mark.on("loop", "nvme")
 def test_tiny_mapping_grows_with_its_file(side, probe):
     user = probe()
     user.create(side.path / "file", 2 * PAGE)

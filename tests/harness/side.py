@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import Setup
+from harness.extents import wait_until_placed
 from harness.probe import Probe
 from hmlab import MIB, PAGE
 from hmlab.process import PATIENCE, run
@@ -45,16 +46,9 @@ class Side:
         return path
 
     def put_away(self, path):
-        """Leave a program's file uncached, and able to be mapped huge.
-
-        On DAX that takes aligned extents, which only a file that is sized first gets.
-        """
-        if self.setup.dax:
-            contents = path.read_bytes()
-            path.unlink()
-            with path.open("wb") as file:
-                file.truncate(len(contents))
-                file.write(contents)
+        """Leave a program's closed file uncached, and let the daemon finish aligning it."""
+        if self.setup.dax and not self.is_control:
+            wait_until_placed(self.beneath(path))
         evict(self.beneath(path))
 
     def expect_huge(self, work, share, *, at_least=1.0, small_on_xfs=True):

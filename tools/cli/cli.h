@@ -35,6 +35,8 @@ struct cli_command {
 extern const struct cli_command cli_doctor;
 extern const struct cli_command cli_evict;
 extern const struct cli_command cli_inspect;
+extern const struct cli_command cli_mkfs;
+extern const struct cli_command cli_realign;
 extern const struct cli_command cli_run;
 extern const struct cli_command cli_set;
 extern const struct cli_command cli_status;

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the parts of daemon/extents.h share. */
+#ifndef HMD_EXTENTS_MANAGER_H
+#define HMD_EXTENTS_MANAGER_H
+
+#include <stdatomic.h>
+
+#include "daemon/extents.h"
+#include "daemon/extents/agenda.h"
+#include "daemon/extents/plan.h"
+#include "daemon/extents/volume.h"
+#include "daemon/util.h"
+
+/* A file that is open is visited this rarely. Its last close hastens that. */
+#define HMD_SETTLE_WHILE_OPEN (60 * HMD_SEC)
+
+struct hmd_extents {
+	const struct hmd_daemon *daemon;
+	int dir_fd;
+	struct hmd_volume volume;
+	/* Two threads, so that a long rewrite leaves no growing file waiting. */
+	struct hmd_agenda *growing;
+	struct hmd_agenda *settling;
+	atomic_bool stopping;
+
+	/* At least what is preallocated and unused, in bytes. */
+	_Atomic uint64_t held;
+	_Atomic uint64_t recount_at;
+	/* The settling thread's: aligned space has run out, so do not look. */
+	uint64_t no_rewrite_until;
+
+	/* Innermost. */
+	GMutex lock;
+	GCond released;
+	/* Inode numbers. See hmd_claim(). */
+	GHashTable *claimed;
+	/* Inode numbers of DAX files that are written to but cannot be stored to. */
+	GHashTable *appended;
+};
+
+/* Whoever changes a file's blocks or its entry in the ledger holds this. */
+struct hmd_claim {
+	struct hmd_extents *extents;
+	uint64_t ino;
+};
+
+struct hmd_claim hmd_claim(struct hmd_extents *extents, uint64_t ino);
+void hmd_claim_end(struct hmd_claim *claim);
+
+#define hmd_scoped_claim(extents, ino)                    \
+	__attribute__((cleanup(hmd_claim_end),            \
+		       unused)) struct hmd_claim claim_ = \
+		hmd_claim(extents, ino)
+
+struct hmd_file_facts {
+	uint64_t size;
+	uint64_t allocated;
+	bool dax;
+	bool executable;
+	bool deleted;
+};
+
+int hmd_file_facts(int fd, struct hmd_file_facts *facts);
+
+/* False under policy=never. */
+bool hmd_extents_wanted(void);
+
+bool hmd_is_appended(struct hmd_extents *extents, uint64_t ino);
+
+/* What the file may be given beyond its needs. It would like @wanted. */
+uint64_t hmd_room_for(struct hmd_extents *extents, int fd, uint64_t wanted);
+
+/* These need the file's claim. @fd may be read-only. */
+void hmd_grow(struct hmd_extents *extents, struct hmd_inode_id id, int fd,
+	      struct hmd_growth growth);
+void hmd_place_request(struct hmd_extents *extents, struct hmd_inode_id id,
+		       int fd, struct hmd_range range);
+
+hmd_visitor hmd_visit_growing;
+hmd_visitor hmd_visit_settling;
+
+#endif

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What to preallocate, give back and rewrite. Pure functions. */
+#ifndef HMD_EXTENTS_PLAN_H
+#define HMD_EXTENTS_PLAN_H
+
+#include "daemon/extents/layout.h"
+
+/* In bytes. A list of ranges is a GArray of these, in order and apart. */
+struct hmd_range {
+	uint64_t start;
+	uint64_t end;
+};
+
+/* Why a file is looked at. */
+enum hmd_occasion {
+	/* It was truncated up, or opened with holes, for mapping. */
+	HMD_SIZED,
+	/* It has grown by write(). */
+	HMD_APPENDED,
+	/* It has a shared, writable mapping in the page cache. */
+	HMD_STORED_TO,
+};
+
+struct hmd_growth {
+	enum hmd_occasion occasion;
+	uint64_t old_size;
+	uint64_t size;
+	/* From hmd_plan_room(). */
+	uint64_t room;
+};
+
+/* How much more may be taken of @free, when @held is preallocated and unused. */
+uint64_t hmd_plan_room(uint64_t total, uint64_t free, uint64_t held);
+
+/* The whole windows to preallocate. None of them has a block yet. */
+GArray *hmd_plan_growth(const GArray *layout, const struct hmd_growth *growth);
+
+/* The whole windows within @range that have no block yet. */
+GArray *hmd_plan_vacant(const GArray *layout, struct hmd_range range);
+
+/* What lies in @ours and holds no data. @end is the size, in whole blocks. */
+GArray *hmd_plan_unused(const GArray *layout, const GArray *ours, uint64_t end);
+
+/* Whether enough is misplaced to repay a copy of the whole file. */
+bool hmd_plan_rewrite(const struct hmd_coverage *coverage);
+
+/* SEEK_DATA, or SEEK_HOLE, if only written extents are data. Or -ENXIO. */
+int64_t hmd_plan_seek(const GArray *layout, uint64_t size, uint64_t offset,
+		      bool data);
+
+GArray *hmd_ranges_new(void);
+void hmd_ranges_add(GArray *ranges, struct hmd_range range);
+void hmd_ranges_remove(GArray *ranges, struct hmd_range range);
+uint64_t hmd_ranges_total(const GArray *ranges);
+
+static inline struct hmd_range hmd_range_at(const GArray *ranges, size_t index)
+{
+	return g_array_index(ranges, struct hmd_range, index);
+}
+
+static inline uint64_t hmd_round_down(uint64_t value, uint64_t unit)
+{
+	return value - value % unit;
+}
+
+static inline uint64_t hmd_round_up(uint64_t value, uint64_t unit)
+{
+	return hmd_round_down(value + unit - 1, unit);
+}
+
+#endif

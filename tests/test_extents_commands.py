@@ -1,0 +1,246 @@
+# SPDX-License-Identifier: GPL-2.0
+"""hugemap mkfs and hugemap realign."""
+
+import json
+import os
+import shlex
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness.extents import DEFAULT_MKFS, age, aligned_share, allocated, data_ranges
+from harness.posix import KEEP_SIZE, PUNCH_HOLE, fallocate, opened
+from harness.probe import READ_WRITE, Probe, check_pattern
+from hmlab import GIB, KIB, MIB, PAGE, WINDOW, evidence
+from hmlab.process import run, wait_for
+from hmlab.volume import ALIGNED_GEOMETRY, loop_device, xfs_volume
+
+SIZE = 16 * MIB + 12_344
+SMALL_VOLUME = GIB // 2
+PMEM = Path("/dev/pmem0")
+
+
+def hugemap(*words):
+    return run("hugemap", *words, check=False)
+
+
+def _refused(result, words, status=1):
+    assert (result.returncode, words in result.stderr) == (status, True), result.stderr
+
+
+def _superblock(image, *fields):
+    commands = ("-c", "sb", "-c", f"print {' '.join(fields)}")
+    return [int(line.split()[-1], 0) for line in run("xfs_db", "-r", *commands, image).stdout.splitlines()]
+
+
+@pytest.fixture
+def image(scratch, tmp_path):
+    path = tmp_path / "it's an -image"
+    run("truncate", "-s", SMALL_VOLUME, path)
+    yield path
+    path.unlink()
+
+
+@pytest.mark.parametrize(("align", "unit", "size"), [("2m", WINDOW, 300 * MIB), ("1G", GIB, 7 * GIB)])
+def test_mkfs_geometry(image, align, unit, size):
+    os.truncate(image, size)
+    planned = run("hugemap", "mkfs", "--dry-run", "--align", align, image).stdout
+    assert shlex.split(planned)[-1] == str(image)
+    assert allocated(image) == 0
+
+    run("hugemap", "mkfs", "--align", align, image)
+    stripe, group, features = _superblock(image, "unit", "agblocks", "features_ro_compat")
+    assert (stripe * PAGE, group * PAGE % unit) == (unit, 0)
+    assert not features & 4, "reflink"
+
+
+def test_mkfs_refuses_what_it_would_destroy_or_cannot_use(image):
+    run("mkfs.xfs", "-q", image)
+    before = _superblock(image, "unit")
+    _refused(hugemap("mkfs", image), "holds xfs; --force")
+    _refused(hugemap("mkfs", "--dry-run", image), "holds xfs; --force")
+    _refused(hugemap("mkfs", "--force", "--align=1g", image), "needs at least 6144 MiB")
+    _refused(hugemap("mkfs", "--force", "--align=4m", image), "2m or 1g", status=2)
+    _refused(hugemap("mkfs", image.parent), "neither a block device nor an image")
+    _refused(hugemap("mkfs", image.parent / "missing"), "No such file")
+    _refused(hugemap("mkfs"), "give one", status=2)
+    assert _superblock(image, "unit") == before
+    run("hugemap", "mkfs", "--force", image)
+    assert _superblock(image, "unit") == [WINDOW // PAGE]
+
+
+def test_mkfs_refuses_a_mounted_device(scratch):
+    with loop_device(SMALL_VOLUME) as device, xfs_volume(device, scratch / "busy"):
+        _refused(hugemap("mkfs", "--force", device), "in use")
+
+
+@contextmanager
+def _partition(device, start):
+    run("addpart", device, 1, start // 512, SMALL_VOLUME // 512)
+    try:
+        path = Path(f"{device}p1")
+        wait_for(path.exists, "the partition's node")
+        yield path
+    finally:
+        run("delpart", device, 1)
+
+
+@pytest.mark.guest
+def test_pmem_partition_that_starts_at_1_mib(scratch, volumes):
+    volumes.close()
+    assert "su=1g" in run("hugemap", "mkfs", "-nf", "--align=1g", PMEM).stdout
+    with _partition(PMEM, MIB) as device:
+        _refused(hugemap("mkfs", "--force", device), "the partition starts at 1M")
+        with xfs_volume(device, scratch / "skewed", options="dax=always") as volume:
+            path = _misplaced(volume.path / "file")
+            run("hugemap", "realign", path)
+            assert aligned_share(path, device_start=MIB) == 1
+            with Probe() as reader:
+                reader.open(path)
+                reader.map(SIZE - SIZE % WINDOW)
+                reader.verify()
+                assert reader.huge_share() == 1
+
+
+def _misplaced(path, size=SIZE):
+    """A file on XFS whose first block comes alone, and every fourth MiB in a piece of its own."""
+    with Probe() as writer, opened(path.with_name("rival"), os.O_RDWR | os.O_CREAT) as rival:
+        writer.open(path, os.O_RDWR | os.O_CREAT)
+        with opened(path, os.O_RDWR) as fd:
+            for start in reversed(range(0, size, 3 * MIB + PAGE)):
+                fallocate(fd, 0, start, min(3 * MIB + PAGE, size - start))
+                fallocate(rival, 0, start, 68 * KIB)
+        writer.write(size)
+    assert aligned_share(path) < 0.5
+    return path
+
+
+def _identity(path):
+    status = path.stat()
+    names = "ino mode uid gid size nlink atime_ns mtime_ns ctime_ns".split()
+    return [getattr(status, f"st_{name}") for name in names], os.listxattr(path)
+
+
+def _realign_keeps_everything(mounted):
+    path, beneath = mounted.path / "dir" / "file", mounted.lower / "dir" / "file"
+    beneath.parent.mkdir()
+    _misplaced(beneath)
+    with opened(beneath, os.O_RDWR) as fd:
+        fallocate(fd, PUNCH_HOLE, 2 * WINDOW + PAGE, WINDOW)
+        fallocate(fd, KEEP_SIZE, 2 * SIZE, MIB)
+    with Probe() as user:
+        user.open(beneath, os.O_RDWR)
+        user.map(WINDOW, prot=READ_WRITE)
+        user.visit(0, PAGE, store=True, seed=2)
+    os.setxattr(beneath, "user.note", b"kept")
+    os.chown(beneath, 1, 2)
+    beneath.chmod(0o4750)
+    contents, holes, space = beneath.read_bytes(), data_ranges(beneath), allocated(beneath)
+    identity = _identity(beneath)
+
+    assert "are misplaced" in run("hugemap", "realign", "--dry-run", path).stdout
+    assert aligned_share(beneath) < 0.5
+    reports = json.loads(run("hugemap", "realign", "--json", mounted.path).stdout)
+    (report,) = (report for report in reports if report["file"] == str(path))
+    assert report["misplaced_before"] > report["misplaced"] == 0
+
+    assert _identity(beneath) == identity
+    # The hole cuts into two of the eight windows.
+    assert aligned_share(beneath) == 6 / 8
+    assert (path.read_bytes() == contents, data_ranges(beneath)) == (True, holes)
+    assert abs(allocated(beneath) - space) <= PAGE, "but for a block of the extent tree"
+    assert run("hugemap", "realign", path).stdout == ""
+
+
+@pytest.mark.on("loop", "dax")
+def test_realign_keeps_everything_but_the_extents(mounted):
+    _realign_keeps_everything(mounted)
+
+
+@pytest.mark.on("loop")
+@pytest.mark.volume(size=SMALL_VOLUME, mkfs=("-m", "rmapbt=1"))
+def test_realign_with_reverse_mapping_and_beneath_its_own_mount(mount, lower, scratch, cleanup):
+    side_door = scratch / "side-door"
+    run("mount", "--mkdir", "--bind", "--make-private", lower, side_door)
+    cleanup.callback(side_door.rmdir)
+    cleanup.callback(run, "umount", side_door)
+    mounted = mount(at=lower)
+    mounted.lower = side_door
+    _realign_keeps_everything(mounted)
+
+
+@pytest.mark.on("loop")
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        pytest.param(name, marks=pytest.mark.volume(size=SMALL_VOLUME, mkfs=mkfs))
+        for name, mkfs in (("striped", ALIGNED_GEOMETRY), ("default", DEFAULT_MKFS))
+    ],
+)
+def test_realign_finds_the_last_aligned_space(lower, geometry):
+    """One long extent has to become many, each from a free run that barely holds a window."""
+    path = lower / "file"
+    with Probe() as writer:
+        writer.create(path, SIZE + PAGE)
+        with opened(path, os.O_RDWR) as fd:
+            fallocate(fd, 0, 0, SIZE + PAGE)
+            fallocate(fd, 0x08, 0, PAGE)
+        writer.write(SIZE)
+    other = _misplaced(lower / "other", 3 * SIZE)
+    assert (len(evidence.extents(path)), aligned_share(path)) == (1, 0)
+    age(lower, spare=[2 * MIB + PAGE, 4 * MIB] * 9)
+
+    _refused(hugemap("realign", other), "no aligned free space is left")
+    check_pattern(other, 3 * SIZE)
+    other.unlink()
+    run("hugemap", "realign", path)
+    assert aligned_share(path) == 1
+    check_pattern(path, SIZE)
+    assert allocated(path) <= SIZE + 2 * PAGE
+
+
+@pytest.mark.on("loop")
+@pytest.mark.volume(size=SMALL_VOLUME, mkfs=DEFAULT_MKFS)
+def test_realign_names_what_it_skips_and_goes_on(mounted, probe, scratch):
+    mapped, shared, idle = (_misplaced(mounted.lower / name) for name in ("a b", "shared", "idle"))
+    run("cp", "--reflink=always", shared, mounted.lower / "clone")
+    user = probe()
+    user.open(mounted.path / mapped.name)
+    user.map()
+    user.close()
+    before = evidence.extents(mapped)
+
+    result = hugemap("realign", mounted.path / "missing", scratch, mounted.path)
+    _refused(result, "a b: skipped: it is open, mapped or running")
+    _refused(result, "shared: skipped: it shares blocks")
+    _refused(result, "missing: No such file")
+    assert evidence.extents(mapped) == before
+    assert aligned_share(idle) == 1
+
+
+@pytest.mark.on("loop")
+def test_realign_gives_way_to_a_writer_and_survives_being_killed(lower):
+    size = 8 * SIZE
+    path = _misplaced(lower / "file", size)
+
+    def is_leased():
+        return f":{path.stat().st_ino} " in Path("/proc/locks").read_text()
+
+    for seed, killed in enumerate((True, False), start=2):
+        with subprocess.Popen(["hugemap", "realign", path], stdout=subprocess.DEVNULL) as command:
+            while not is_leased() and command.poll() is None:
+                pass
+            if killed:
+                command.kill()
+                command.wait()
+                check_pattern(path, size)
+            else:
+                with Probe() as writer:
+                    writer.open(path, os.O_RDWR)
+                    writer.map(prot=READ_WRITE)
+                    writer.fill(seed=seed)
+    run("hugemap", "realign", path)
+    check_pattern(path, size, seed=seed)
+    assert aligned_share(path) == 1

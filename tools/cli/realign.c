@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * hugemap realign. It works on XFS itself, not through the daemon: a descriptor
+ * on the mount to make the request with would keep the file from being leased.
+ */
+#include <fcntl.h>
+#include <fts.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
+#include <xfs/xfs.h>
+
+#include "daemon/client.h"
+#include "daemon/extents/rewrite.h"
+#include "daemon/log.h"
+#include "daemon/mount_table.h"
+#include "daemon/text.h"
+#include "daemon/util.h"
+#include "tools/cli/cli.h"
+
+/* The daemon opens files for moments, and hears of a close only after it. */
+#define ATTEMPTS 5
+#define PAUSE_MICROSECONDS 100000
+
+static gboolean dry_run;
+static gboolean as_json;
+
+static const char *explain(int err)
+{
+	switch (err) {
+	case -EAGAIN:
+	case -ETXTBSY:
+		return "it is open, mapped or running";
+	case -EINTR:
+		return "another program keeps using it";
+	case -ENOSPC:
+	case -EDQUOT:
+		return "there is no room for a copy of it";
+	case -ERANGE:
+		return "no aligned free space is left for it";
+	case -EMLINK:
+		return "it shares blocks with another file";
+	case -EXDEV:
+		return "it is on the realtime device";
+	case -ENOKEY:
+		return "it has file capabilities, which it would lose";
+	case -EPERM:
+		return "it is immutable or append-only";
+	default:
+		return strerror(-err);
+	}
+}
+
+/* The lower directory may be hidden beneath the mount, but the daemon has it. */
+static int open_lower(const char *path, hmd_mount_entry *mount)
+{
+	g_autofree struct hmd_status *status = g_new0(struct hmd_status, 1);
+	g_autofree char *link = NULL;
+	int err, fd;
+
+	if (!dry_run && mnt_fs_match_options(mount, "ro"))
+		return hmd_fail(-EROFS, "%s is on a read-only mount", path);
+	err = hmd_client_status(mnt_fs_get_target(mount), status);
+	if (err) {
+		cli_request_failed(path, err);
+		return err;
+	}
+	if (status->pid_namespace != hmd_pid_namespace())
+		return hmd_fail(
+			-ESRCH,
+			"%s: the daemon is in another PID namespace; name the file in the lower directory",
+			path);
+	link = g_strdup_printf("/proc/%d/fd/%d", status->pid, status->lower_fd);
+	fd = open(link, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return fd < 0 ? hmd_fail(-errno,
+				 "%s: cannot reach the lower directory: %s",
+				 path, strerror(errno)) :
+			fd;
+}
+
+/* A directory of the XFS volume that holds @path. Logs what is wrong. */
+static int open_volume(const char *path)
+{
+	g_autofree char *real = realpath(path, NULL);
+	g_autoptr(hmd_mount_entry) mount = NULL;
+	g_autofree char *parent = NULL;
+	struct statfs info;
+	int fd;
+
+	if (!real || statfs(real, &info)) {
+		fd = -errno;
+		cli_request_failed(path, fd);
+		return fd;
+	}
+	mount = hmd_mount_entry_of(real);
+	if (mount && hmd_is_hugemapfs(mount))
+		return open_lower(path, mount);
+	if (info.f_type != XFS_SUPER_MAGIC)
+		return hmd_fail(-EXDEV, "%s is on neither hugemapfs nor XFS",
+				path);
+
+	parent = g_file_test(real, G_FILE_TEST_IS_DIR) ?
+			 g_strdup(real) :
+			 g_path_get_dirname(real);
+	/* A file that is bind-mounted has its parent on another volume. */
+	if (mount && !strcmp(mnt_fs_get_target(mount), real) &&
+	    strcmp(parent, real) != 0)
+		return hmd_fail(-EXDEV, "%s is a mount point; name its source",
+				path);
+	fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return fd < 0 ? hmd_fail(-errno, "%s: %s", parent, strerror(errno)) :
+			fd;
+}
+
+static int identify(int dir_fd, uint64_t ino, struct hmd_inode_id *id)
+{
+	__u64 wanted = ino;
+	struct xfs_bstat found;
+	struct xfs_fsop_bulkreq request = {
+		.lastip = &wanted,
+		.icount = 1,
+		.ubuffer = &found,
+	};
+
+	if (ioctl(dir_fd, XFS_IOC_FSBULKSTAT_SINGLE, &request))
+		return -errno;
+	*id = (struct hmd_inode_id){ ino, found.bs_gen };
+	return 0;
+}
+
+/* Flushes first, so that the lease is not held for that. */
+static int measure(struct hmd_rewrite *job)
+{
+	hmd_autoclose int fd = hmd_open_quietly(job->dir_fd, job->id, O_RDONLY);
+	int err = fd < 0 ? fd : hmd_layout_flush(fd);
+	g_autoptr(GArray) layout = NULL;
+	struct stat st;
+
+	if (err)
+		return err;
+	layout = hmd_layout_read(fd, 0, UINT64_MAX);
+	if (!layout || fstat(fd, &st))
+		return -errno;
+	job->before = hmd_layout_coverage(layout, st.st_size,
+					  job->volume->device_start);
+	job->after = job->before;
+	return 0;
+}
+
+static int attempt(struct hmd_rewrite *job)
+{
+	int err = measure(job);
+	struct statvfs space;
+
+	if (err || dry_run || !hmd_misplaced(&job->before))
+		return err;
+	if (fstatvfs(job->dir_fd, &space))
+		return -errno;
+	job->room = space.f_bavail * space.f_frsize;
+	return hmd_rewrite(job);
+}
+
+static bool show_progress(void *path, uint64_t done, uint64_t total)
+{
+	static uint64_t shown_at;
+
+	if (hmd_now() - shown_at > 100 * HMD_MSEC) {
+		shown_at = hmd_now();
+		cli_progress(path, done, total);
+	}
+	return true;
+}
+
+static void report(json_object *reports, const char *path,
+		   const struct hmd_rewrite *job, int err)
+{
+	uint64_t before = hmd_misplaced(&job->before);
+	uint64_t after = hmd_misplaced(&job->after);
+	g_autofree char *name = hmd_printable(path);
+	json_object *entry = json_object_new_object();
+	uint64_t windows = 0;
+
+	for (int fit = 0; fit < HMD_NR_FITS; fit++)
+		windows += job->before.windows[fit];
+	cli_json_add_text(entry, "file", path);
+	json_object_object_add(entry, "windows",
+			       json_object_new_uint64(windows));
+	json_object_object_add(entry, "misplaced_before",
+			       json_object_new_uint64(before));
+	json_object_object_add(entry, "misplaced",
+			       json_object_new_uint64(after));
+	json_object_object_add(entry, "error",
+			       err ? json_object_new_string(explain(err)) :
+				     NULL);
+	json_object_array_add(reports, entry);
+
+	if (!as_json && (dry_run ? before : after < before))
+		printf("%s: %" PRIu64 " of %" PRIu64 " windows %s\n", name,
+		       dry_run ? before : before - after, windows,
+		       dry_run ? "are misplaced" : "realigned");
+}
+
+static int realign_file(const FTSENT *file, int dir_fd,
+			const struct hmd_volume *volume, json_object *reports)
+{
+	struct hmd_rewrite job = {
+		.dir_fd = dir_fd,
+		.volume = volume,
+		.progress = show_progress,
+		.ctx = file->fts_path,
+	};
+	int err = identify(dir_fd, file->fts_statp->st_ino, &job.id) ?:
+			  attempt(&job);
+
+	for (int i = 1; i < ATTEMPTS && (err == -EAGAIN || err == -EINTR);
+	     i++) {
+		g_usleep(PAUSE_MICROSECONDS);
+		err = attempt(&job);
+	}
+	cli_progress(file->fts_path, 0, 0);
+	report(reports, file->fts_path, &job, err);
+
+	if (err)
+		return hmd_fail(CLI_EXIT_FAILURE, "%s: skipped: %s",
+				file->fts_path, explain(err));
+	if (dry_run || !hmd_misplaced(&job.after))
+		return CLI_EXIT_OK;
+	return hmd_fail(
+		CLI_EXIT_FAILURE, "%s: %" PRIu64 " windows stay misplaced: %s",
+		file->fts_path, hmd_misplaced(&job.after), explain(-ERANGE));
+}
+
+static int realign_tree(char *path, json_object *reports)
+{
+	hmd_autoclose int dir_fd = open_volume(path);
+	int status = CLI_EXIT_OK;
+	struct hmd_volume volume;
+	const FTSENT *entry;
+	dev_t dev = 0;
+	FTS *tree;
+	int err;
+
+	if (dir_fd < 0)
+		return CLI_EXIT_FAILURE;
+	err = hmd_volume_read(dir_fd, &volume);
+	if (err)
+		return cli_request_failed(path, err);
+	tree = fts_open((char *[]){ path, NULL },
+			FTS_PHYSICAL | FTS_COMFOLLOW | FTS_XDEV | FTS_NOCHDIR,
+			NULL);
+	if (!tree)
+		return cli_request_failed(path, -errno);
+
+	while ((entry = fts_read(tree))) {
+		const struct stat *st = entry->fts_statp;
+
+		if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
+		    entry->fts_info == FTS_NS) {
+			status |= cli_request_failed(entry->fts_path,
+						     -entry->fts_errno);
+			continue;
+		}
+		if (entry->fts_level == FTS_ROOTLEVEL)
+			dev = st->st_dev;
+		if (entry->fts_level == FTS_ROOTLEVEL &&
+		    !S_ISDIR(st->st_mode) && !S_ISREG(st->st_mode))
+			status |= hmd_fail(CLI_EXIT_FAILURE,
+					   "%s is not a regular file", path);
+		else if (entry->fts_info == FTS_F && st->st_dev == dev &&
+			 (uint64_t)st->st_size >= HMD_WINDOW_SIZE)
+			status |= realign_file(entry, dir_fd, &volume, reports);
+	}
+	fts_close(tree);
+	return status;
+}
+
+static int run(int nr_paths, char **paths)
+{
+	g_autoptr(json_object) reports = json_object_new_array();
+	int status = CLI_EXIT_OK;
+
+	if (!nr_paths)
+		return hmd_fail(CLI_EXIT_USAGE,
+				"give at least one file or directory");
+	if (geteuid())
+		return hmd_fail(CLI_EXIT_FAILURE,
+				"realigning needs root; run it with sudo");
+	for (int i = 0; i < nr_paths; i++)
+		status |= realign_tree(paths[i], reports);
+	if (as_json)
+		cli_json_print(reports);
+	return status;
+}
+
+static const GOptionEntry options[] = {
+	{ "dry-run", 'n', 0, G_OPTION_ARG_NONE, &dry_run,
+	  "Only name the files that have misplaced windows", NULL },
+	{ "json", 'J', 0, G_OPTION_ARG_NONE, &as_json, "Print JSON", NULL },
+	{},
+};
+
+const struct cli_command cli_realign = {
+	.name = "realign",
+	.operands = "PATH...",
+	.summary = "Move files into aligned 2 MiB extents",
+	.epilogue = "Example:\n  hugemap realign /mnt/huge/models\n\n"
+		    "The exit status is 1 if any window stays misplaced.\n",
+	.options = options,
+	.run = run,
+};
