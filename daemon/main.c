@@ -243,6 +243,8 @@ int main(int argc, char **argv)
 {
 	struct invocation call = { .options = "" };
 
+	if (argc == 2 && g_str_equal(argv[0], HMFS_KEEPER_NAME))
+		return hmfs_keeper_main(argv[1]);
 	if (parse_arguments(argc, argv, &call)) {
 		fputs(usage, stderr);
 		return HMD_EXIT_USAGE;

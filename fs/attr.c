@@ -29,9 +29,12 @@ static bool has_lower_writers(struct hmfs *fs, struct hmfs_inode *inode)
 	       fcntl(fd, F_SETLEASE, F_RDLCK);
 }
 
-/* Reads the attributes for a reply, and says how long they may be cached. */
+/*
+ * Reads the attributes for a reply, and says how long they may be cached. Fails
+ * with -ESTALE if @path in @fd no longer leads to @inode.
+ */
 int hmfs_attr_read(struct hmfs *fs, struct hmfs_inode *inode, int fd,
-		   struct stat *st, double *timeout)
+		   const char *path, struct stat *st, double *timeout)
 {
 	int err;
 
@@ -41,7 +44,10 @@ int hmfs_attr_read(struct hmfs *fs, struct hmfs_inode *inode, int fd,
 		inode->unstable = has_lower_writers(fs, inode);
 	*timeout = inode->unstable ? 0 : HMFS_CACHE_SECONDS;
 
-	err = hmfs_result(fstat(fd, st));
+	err = hmfs_result(
+		fstatat(fd, path, st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+	if (!err && st->st_ino != inode->ino)
+		err = -ESTALE;
 	if (!err) {
 		inode->told_mode = st->st_mode;
 		inode->told_ctime = st->st_ctim;
@@ -102,7 +108,7 @@ static void reply_attr(fuse_req_t req, fuse_ino_t node, int fd, bool changed)
 {
 	double timeout;
 	struct stat st;
-	int err = hmfs_attr_read(hmfs_of(req), hmfs_inode_of(req, node), fd,
+	int err = hmfs_attr_read(hmfs_of(req), hmfs_inode_of(req, node), fd, "",
 				 &st, &timeout);
 
 	if (err) {

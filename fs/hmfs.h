@@ -100,4 +100,12 @@ void hmfs_free(struct hmfs *fs);
  */
 int hmfs_open_inode(struct hmfs *fs, uint64_t ino, int flags);
 
+/*
+ * To keep locks past its own death, the filesystem runs the program again under
+ * this name, with one argument. main() must then return hmfs_keeper_main() of it.
+ */
+#define HMFS_KEEPER_NAME "hugemap-locks"
+
+int hmfs_keeper_main(const char *device);
+
 #endif

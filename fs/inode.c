@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The inodes that the kernel knows, each held by file handle. */
 #include <string.h>
-#include <sys/resource.h>
 
 #include "fs/internal.h"
 
 /* Fills in the handle, the number and the generation. Returns the mount ID. */
-static int identify(int fd, struct hmfs_inode *inode)
+static int identify(int fd, const char *path, struct hmfs_inode *inode)
 {
 	struct file_handle *handle = &inode->handle.head;
 	size_t ino_size;
@@ -14,7 +13,7 @@ static int identify(int fd, struct hmfs_inode *inode)
 	int mount_id;
 
 	handle->handle_bytes = sizeof(inode->handle) - sizeof(*handle);
-	if (name_to_handle_at(fd, "", handle, &mount_id, AT_EMPTY_PATH))
+	if (name_to_handle_at(fd, path, handle, &mount_id, AT_EMPTY_PATH))
 		return -errno;
 
 	ino_size = handle->handle_bytes - sizeof(inode->generation);
@@ -92,13 +91,16 @@ static bool has_names(const struct hmfs_inode *inode)
 	return inode->too_many_names;
 }
 
-/* Finds or adds the inode behind @fd, and counts one lookup of it. */
-int hmfs_inode_get(struct hmfs *fs, int fd, hmfs_name_t name,
+/*
+ * Finds or adds the inode at @path in @fd, or behind @fd if @path is empty, and
+ * counts one lookup of it.
+ */
+int hmfs_inode_get(struct hmfs *fs, int fd, const char *path, hmfs_name_t name,
 		   struct hmfs_inode **result)
 {
 	struct hmfs_inode id = {};
 	struct hmfs_inode *inode;
-	int mount_id = identify(fd, &id);
+	int mount_id = identify(fd, path, &id);
 
 	if (mount_id < 0)
 		return mount_id;
@@ -206,7 +208,7 @@ void hmfs_inode_renamed(struct hmfs *fs, int *fd, hmfs_name_t from,
 	struct hmfs_inode *inode;
 	struct stat st;
 
-	if (*fd < 0 || fstat(*fd, &st) || identify(*fd, &id) < 0)
+	if (*fd < 0 || fstat(*fd, &st) || identify(*fd, "", &id) < 0)
 		return;
 
 	g_mutex_lock(&fs->lock);
@@ -226,17 +228,11 @@ void hmfs_inode_renamed(struct hmfs *fs, int *fd, hmfs_name_t from,
 int hmfs_inodes_init(struct hmfs *fs)
 {
 	struct hmfs_inode id = {};
-	struct rlimit limit;
 
 	g_mutex_init(&fs->lock);
 	fs->by_ino = g_hash_table_new(g_int64_hash, g_int64_equal);
 
-	/* The other half is for requests in progress, and for the observer. */
-	if (getrlimit(RLIMIT_NOFILE, &limit))
-		return -errno;
-	fs->spare_fds = (long)(limit.rlim_cur / 2);
-
-	fs->lower_mount_id = identify(fs->lower_fd, &id);
+	fs->lower_mount_id = identify(fs->lower_fd, "", &id);
 	if (fs->lower_mount_id < 0)
 		return fs->lower_mount_id;
 	fs->root = insert_locked(fs, &id);

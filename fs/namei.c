@@ -6,15 +6,16 @@
 #include "fs/internal.h"
 
 /* On success, the entry counts as a lookup and must reach the kernel. */
-int hmfs_entry_of_fd(struct hmfs *fs, int fd, hmfs_name_t name,
-		     struct fuse_entry_param *entry)
+static int entry_at(struct hmfs *fs, int fd, const char *path, hmfs_name_t name,
+		    struct fuse_entry_param *entry)
 {
 	struct hmfs_inode *inode;
-	int err = hmfs_inode_get(fs, fd, name, &inode);
+	int err = hmfs_inode_get(fs, fd, path, name, &inode);
 
 	if (err)
 		return err;
-	err = hmfs_attr_read(fs, inode, fd, &entry->attr, &entry->attr_timeout);
+	err = hmfs_attr_read(fs, inode, fd, path, &entry->attr,
+			     &entry->attr_timeout);
 	if (err) {
 		hmfs_inode_put(fs, inode, 1);
 		return err;
@@ -23,6 +24,12 @@ int hmfs_entry_of_fd(struct hmfs *fs, int fd, hmfs_name_t name,
 	entry->generation = inode->generation;
 	entry->entry_timeout = HMFS_CACHE_SECONDS;
 	return 0;
+}
+
+int hmfs_entry_of_fd(struct hmfs *fs, int fd, hmfs_name_t name,
+		     struct fuse_entry_param *entry)
+{
+	return entry_at(fs, fd, "", name, entry);
 }
 
 static int open_name(int dir_fd, const char *name)
@@ -35,11 +42,17 @@ int hmfs_entry_of_name(struct hmfs *fs, fuse_ino_t parent, int dir_fd,
 		       const char *name, struct fuse_entry_param *entry)
 {
 	hmfs_autoclose int fd = -1;
+	int err;
 
 	/* The kernel resolves both itself, and ".." could lead outside. */
 	if (g_str_equal(name, ".") || g_str_equal(name, ".."))
 		return -EINVAL;
 
+	err = entry_at(fs, dir_fd, name, hmfs_name(parent, name), entry);
+	if (err != -ESTALE)
+		return err;
+
+	/* The name changed hands between two calls. A descriptor holds still. */
 	fd = open_name(dir_fd, name);
 	if (fd < 0)
 		return fd;
@@ -61,12 +74,63 @@ static void reply_entry(fuse_req_t req, fuse_ino_t parent, int dir_fd,
 		fuse_reply_entry(req, &entry);
 }
 
+/* Lookups come in runs, so each thread keeps its last directory open. */
+struct last_directory {
+	uint64_t ino;
+	uint32_t generation;
+	int fd;
+};
+
+static void last_directory_free(void *data)
+{
+	hmfs_close(&((struct last_directory *)data)->fd);
+	g_free(data);
+}
+
+static struct last_directory *enter_directory(fuse_req_t req, fuse_ino_t node)
+{
+	static GPrivate key = G_PRIVATE_INIT(last_directory_free);
+	const struct hmfs_inode *inode = hmfs_inode_of(req, node);
+	struct last_directory *last = g_private_get(&key);
+
+	if (last && last->fd >= 0 && last->ino == inode->ino &&
+	    last->generation == inode->generation)
+		return last;
+
+	last = g_new(struct last_directory, 1);
+	*last = (struct last_directory){ inode->ino, inode->generation,
+					 hmfs_node_open(req, node, O_PATH) };
+	g_private_replace(&key, last);
+	return last;
+}
+
+static bool is_deleted(int fd)
+{
+	struct stat st;
+
+	return !fstat(fd, &st) && !st.st_nlink;
+}
+
 /* A miss is not cached, so a file made on the lower path shows at once. */
 void hmfs_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	hmfs_autoclose int dir_fd = hmfs_node_open(req, parent, O_PATH);
+	struct last_directory *dir = enter_directory(req, parent);
+	struct fuse_entry_param entry;
+	int err = MIN(dir->fd, 0);
 
-	reply_entry(req, parent, dir_fd, name, MIN(dir_fd, 0));
+	if (!err)
+		err = hmfs_entry_of_name(hmfs_of(req), parent, dir->fd, name,
+					 &entry);
+	if (!err) {
+		fuse_reply_entry(req, &entry);
+		return;
+	}
+	/* Another may have its name by now. This makes the kernel look again. */
+	if (err == -ENOENT && is_deleted(dir->fd)) {
+		hmfs_close(&dir->fd);
+		err = -ESTALE;
+	}
+	hmfs_reply_status(req, err);
 }
 
 static void make_node(fuse_req_t req, fuse_ino_t parent, const char *name,

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The FUSE session: its start, the features that it asks for, and its end. */
 #include <linux/limits.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 
-#include "fs/internal.h"
+#include "fs/lock.h"
 
 /* Started on demand. Each fsync holds one for as long as the device takes. */
 #define MAX_THREADS 256
@@ -21,7 +22,8 @@ static void hmfs_init(void *data, struct fuse_conn_info *conn)
 		FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_ASYNC_READ |
 		FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_READDIRPLUS |
 		FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_CACHE_SYMLINKS |
-		FUSE_CAP_IOCTL_DIR | FUSE_CAP_NO_EXPORT_SUPPORT;
+		FUSE_CAP_IOCTL_DIR | FUSE_CAP_NO_EXPORT_SUPPORT |
+		FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS;
 	struct hmfs *fs = data;
 
 	conn->want_ext = wanted & conn->capable_ext;
@@ -65,7 +67,11 @@ static const struct fuse_lowlevel_ops hmfs_ops = {
 	.open = hmfs_open,
 	.create = hmfs_create,
 	.tmpfile = hmfs_tmpfile,
+	.flush = hmfs_flush,
 	.release = hmfs_release,
+	.getlk = hmfs_getlk,
+	.setlk = hmfs_setlk,
+	.flock = hmfs_flock,
 	.fallocate = hmfs_fallocate,
 	.fsync = hmfs_fsync,
 	.fsyncdir = hmfs_fsyncdir,
@@ -120,12 +126,20 @@ static int open_session(struct hmfs *fs)
 static int mount_and_serve(struct hmfs *fs, const struct hmfs_config *config)
 {
 	hmfs_autoclose int mount_fd = -1;
+	struct rlimit limit;
 	struct stat st;
 	int ret;
 
 	ret = hmfs_inodes_init(fs);
 	if (ret)
 		return ret;
+
+	/* The last quarter is for requests in progress, and for the observer. */
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return -errno;
+	fs->spare_fds = (long)(limit.rlim_cur / 2);
+	fs->locks = hmfs_locks_new(limit.rlim_cur / 4);
+
 	ret = open_session(fs);
 	if (ret < 0)
 		return ret;
@@ -140,6 +154,7 @@ static int mount_and_serve(struct hmfs *fs, const struct hmfs_config *config)
 		return -errno;
 	if (!fs->passthrough)
 		return -EOPNOTSUPP;
+	fs->locks->dev = st.st_dev;
 	return hmfs_take_fd(&mount_fd);
 }
 
@@ -167,10 +182,10 @@ int hmfs_start(const struct hmfs_config *config, struct hmfs **started,
 
 int hmfs_wait(struct hmfs *fs)
 {
-	if (fs->server) {
+	if (fs->server)
 		g_thread_join(g_steal_pointer(&fs->server));
-		hmfs_release_all(fs);
-	}
+	g_clear_pointer(&fs->locks, hmfs_locks_free);
+	hmfs_release_all(fs);
 	return fs->serve_error;
 }
 

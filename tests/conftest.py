@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, DEFAULT_SETUPS, GUEST, SETUPS
+from harness.actor import Actor
 from harness.probe import Probe
 from harness.side import Side
 from harness.volumes import Volumes
@@ -190,3 +191,9 @@ def probe(cleanup):
         return started
 
     return start
+
+
+@pytest.fixture
+def actor(cleanup):
+    """actor() starts an Actor."""
+    return lambda: cleanup.enter_context(closing(Actor()))

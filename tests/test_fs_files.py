@@ -90,6 +90,29 @@ def test_mapped_stores_show_in_mtime_at_once(mounted, probe, closed):
         assert path.stat().st_mtime > LONG_AGO
 
 
+@pytest.mark.on("loop", "nvme", "dax")
+def test_background_work_leaves_a_copy_its_times(setup, huge, control, probe):
+    original = write_pattern(control / "file", 16 * MIB)
+    os.utime(original, (LONG_AGO, LONG_AGO))
+    run("cp", "-p", original, huge.path)
+    path, below = huge.path / "file", huge.lower / "file"
+    changed = below.stat().st_ctime_ns
+
+    reader = probe()
+    reader.open(path, os.O_RDWR)
+    reader.map(prot=READ_WRITE)
+    reader.verify()
+    if not setup.dax:
+        wait_for(lambda: reader.load(1000) and reader.huge_share() == 1, "huge pages")
+        reader.exit()
+        for command in ("evict", "warm"):
+            run("hugemap", command, path)
+    reader.exit()
+    assert path.stat().st_mtime == LONG_AGO
+    huge.unmount()
+    assert (below.stat().st_mtime, below.stat().st_ctime_ns) == (LONG_AGO, changed)
+
+
 def test_truncating_sets_mtime_as_on_xfs(mounted, control):
     def scenario(path):
         touched = []
@@ -176,14 +199,14 @@ def stopped(pid):
             timer.terminate()
 
 
-def test_reads_writes_and_close_do_not_wait_for_the_daemon(mounted):
-    fd = os.open(mounted.path / "file", os.O_CREAT | os.O_RDWR)
-    # The first write asks whether the file has capabilities.
-    os.write(fd, b"x")
-    with stopped(mounted.pid):
+def test_reads_and_writes_do_not_wait_for_the_daemon(mounted):
+    with ExitStack() as stack:
+        fd = stack.enter_context(opened(mounted.path / "file", os.O_CREAT | os.O_RDWR))
+        # The first write asks whether the file has capabilities.
+        os.write(fd, b"x")
+        stack.enter_context(stopped(mounted.pid))
         assert os.pwrite(fd, b"y" * PAGE, PAGE) == PAGE
         assert os.pread(fd, 2, PAGE - 1) == b"\0y"
-        os.close(fd)
 
 
 @pytest.mark.on("loop")

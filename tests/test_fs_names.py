@@ -2,37 +2,26 @@
 """Names and directories, also while the lower tree is changed directly."""
 
 import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import shutil
 
 import pytest
 
 from harness import GUEST
-from harness.posix import EVERY_LAYER, RENAME_EXCHANGE, acting_as, opened, outcome, renameat2
+from harness.posix import (
+    EVERY_LAYER,
+    RENAME_EXCHANGE,
+    acting_as,
+    opened,
+    outcome,
+    renameat2,
+    repeating,
+)
 from hmlab.process import run, wait_for
 
 pytestmark = EVERY_LAYER
 
 ROUNDS = 200 if GUEST else 3000
 USER = 4001
-
-
-@contextmanager
-def repeating(action):
-    done = threading.Event()
-
-    def repeat():
-        while not done.is_set():
-            action()
-
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            done.set()
-        running.result()
 
 
 def test_inode_numbers_are_those_of_xfs(mounted):
@@ -81,6 +70,21 @@ def test_changes_on_the_lower_path_show(mounted):
     below.unlink()
     below.mkdir()
     wait_for(path.is_dir, "the directory to show")
+
+
+def test_a_directory_replaced_below_shows_its_files_at_once(mounted):
+    for turn in range(20):
+        (mounted.lower / "directory").mkdir()
+        (mounted.lower / f"directory/{turn}").touch()
+        assert (mounted.path / f"directory/{turn}").exists()
+        shutil.rmtree(mounted.lower / "directory")
+
+
+def test_lookup_in_a_removed_directory_finds_nothing(mounted):
+    (mounted.path / "directory").mkdir()
+    with opened(mounted.path / "directory", os.O_RDONLY) as fd:
+        (mounted.path / "directory").rmdir()
+        assert outcome(lambda: os.stat("name", dir_fd=fd)) == "ENOENT"
 
 
 def test_a_symlink_swapped_in_below_is_not_followed_by_the_daemon(mounted, control):

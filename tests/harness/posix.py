@@ -4,6 +4,8 @@
 import ctypes
 import errno
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -48,6 +50,24 @@ def acting_as(uid, gid, *groups, umask=0o022):
         os.setegid(os.getgid())
         os.setgroups(own_groups)
         os.umask(own_umask)
+
+
+@contextmanager
+def repeating(action):
+    """Keep calling it in another thread while the block runs."""
+    done = threading.Event()
+
+    def repeat():
+        while not done.is_set():
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+        running.result()
 
 
 def _check(result):
