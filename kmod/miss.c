@@ -142,7 +142,11 @@ struct hugemapfs_pages hugemapfs_plan_miss(const struct vm_fault *vmf,
 	};
 }
 
-/* Starts to read whichever of @pages are missing, into the smallest folios. */
+/*
+ * Starts to read whichever of @pages are missing, into the smallest folios.
+ * XFS's ->fadvise() would wait for the IOLOCK, which a write() holds while its
+ * buffer faults.  Readahead takes the invalidate_lock, which is enough.
+ */
 void hugemapfs_read_small(struct file *file, struct hugemapfs_pages pages)
 {
 	/* One call reads no more than this. */
@@ -151,8 +155,9 @@ void hugemapfs_read_small(struct file *file, struct hugemapfs_pages pages)
 
 	blk_start_plug(&plug);
 	for (pgoff_t done = 0; done < pages.count; done += step)
-		vfs_fadvise(file, (loff_t)(pages.first + done) << PAGE_SHIFT,
-			    min(step, pages.count - done) << PAGE_SHIFT,
-			    POSIX_FADV_WILLNEED);
+		generic_fadvise(file,
+				(loff_t)(pages.first + done) << PAGE_SHIFT,
+				min(step, pages.count - done) << PAGE_SHIFT,
+				POSIX_FADV_WILLNEED);
 	blk_finish_plug(&plug);
 }
