@@ -167,8 +167,8 @@ def _free_huge_pages() -> int:
 
 @contextmanager
 def _fragmented_memory() -> Iterator[None]:
-    """Take nearly all free memory, and keep one page of each 2 MiB."""
-    size = _free_huge_pages() * WINDOW * 15 // 16
+    """Take every free huge page, and keep one small page of each. Compaction can undo this."""
+    size = _free_huge_pages() * WINDOW
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
         # Huge pages are far quicker to take than small ones. Advice on a part splits them.
         memory.madvise(mmap.MADV_HUGEPAGE)
@@ -260,7 +260,7 @@ WORKLOADS = [
     ),
     Workload(
         "fragmented-scan",
-        "A cold scan while hardly any 2 MiB of memory is free in one piece",
+        "A cold scan after every free huge page was broken up",
         fragmented_scan,
         PEERS,
         media=("nvme",),

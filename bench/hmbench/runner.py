@@ -63,7 +63,7 @@ def usual_sides(lab: Lab) -> list[Side]:
         return list(SIDES.values())
     if lab.scale.brief:
         return [XFS, MODULE]
-    return [XFS, *OURS, *((SMALL, TUNED_DAX, GIGANTIC) if lab.dax else ())]
+    return [XFS, SMALL, TUNED_DAX, *OURS, GIGANTIC] if lab.dax else [XFS, MODULE]
 
 
 def usable_sides(lab: Lab, wanted: Iterable[Side], result: Run) -> list[Side]:
