@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What each job needs installed: Debian packages below, Python's in requirements/."""
+"""What each job needs installed: Debian packages and crates below, Python's in requirements/."""
 
 import shutil
 import sys
@@ -16,7 +16,7 @@ BUILD = """
     liblmdb-dev libpmem2-dev libsqlite3-dev
 """
 DEMO = "mount util-linux xfsprogs"
-TEST = f"{DEMO} acl attr fio procps rocksdb-tools sqlite3"
+TEST = f"{DEMO} acl attr fio procps rocksdb-tools sqlite3 stress-ng"
 LINT = "clang-format clang-tidy git shellcheck"
 MODULE = "bubblewrap mmdebstrap"
 VM = "busybox-static file kmod ndctl qemu-system-x86 xz-utils zstd"
@@ -26,6 +26,9 @@ PACKAGE_CHECK = "lintian systemd"
 INSTALL_MODULE = "kmod make"
 DEBIAN_ARCHIVE = "debian-archive-keyring"
 VENV = "python3-venv"
+
+CRATES = ("fsx@0.3.2", "pjdfstest@0.2.2")
+CRATES_ROOT = CACHE / "crates" / digest(" ".join(CRATES))
 
 REQUIREMENTS = Path(__file__).with_name("requirements")
 
@@ -80,6 +83,20 @@ def venv(*groups: str) -> Path:
     return root / "bin"
 
 
+def _install_crates(root: Path) -> None:
+    cargo = shutil.which("cargo") or shutil.which("cargo", path=Path.home() / ".cargo/bin")
+    if not cargo:
+        raise DevError(
+            f"the conformance tests need cargo 1.85 or later, to build {' and '.join(CRATES)}; "
+            "install it with rustup"
+        )
+    run([cargo, "install", "--locked", "--root", root, *CRATES])
+
+
+def require_crates() -> None:
+    cached(CRATES_ROOT, _install_crates)
+
+
 def test_path() -> str:
     """Return the PATH that tests run with, natively and in a guest."""
-    return f"{venv('test')}:{SYSTEM_PATH}"
+    return f"{venv('test')}:{CRATES_ROOT}/bin:{SYSTEM_PATH}"

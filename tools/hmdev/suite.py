@@ -31,6 +31,17 @@ def _heading(name: str) -> None:
     print(f"\n##### {name}", flush=True)
 
 
+def _crates() -> int:
+    """Without them, only the tests that run them fail."""
+    try:
+        packages.require(packages.BUILD)
+        packages.require_crates()
+    except DevError as error:
+        print(error, flush=True)
+        return 1
+    return 0
+
+
 def _native(arguments: list[str]) -> int:
     try:
         packages.require(packages.BUILD, packages.TEST)
@@ -91,6 +102,8 @@ def test(only: list[str] | None, arguments: list[str]) -> int:
     if not only:
         _heading("lint")
         statuses["lint"] = lint.lint()
+    if _crates():
+        statuses["crates"] = 1
     if "native" in places:
         _heading("native, with ASan and UBSan")
         statuses["native"] = _native(arguments)
