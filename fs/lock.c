@@ -263,9 +263,9 @@ void hmfs_flush(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
 /* Ends flock and OFD locks, and POSIX locks that were granted after a close. */
 void hmfs_locks_release(struct hmfs_locks *locks, struct hmfs_open *file)
 {
-	g_autoptr(GMutexLocker) held = g_mutex_locker_new(&locks->lock);
 	GSList *next;
 
+	g_mutex_lock(&locks->lock);
 	for (GSList *at = file->inode->holders; at; at = next) {
 		struct hmfs_holder *holder = at->data;
 
@@ -273,4 +273,5 @@ void hmfs_locks_release(struct hmfs_locks *locks, struct hmfs_open *file)
 		if (holder->file == file)
 			hmfs_holder_close(locks, holder);
 	}
+	g_mutex_unlock(&locks->lock);
 }

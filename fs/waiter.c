@@ -54,19 +54,20 @@ static void pause_between_wakes(struct hmfs_locks *locks)
 static void on_interrupt(fuse_req_t req, void *data)
 {
 	struct waiter *waiter = data;
-	g_autoptr(GMutexLocker) held = g_mutex_locker_new(&waiter->locks->lock);
 
+	g_mutex_lock(&waiter->locks->lock);
 	for (wake(waiter); waiter->asleep; wake(waiter))
 		pause_between_wakes(waiter->locks);
+	g_mutex_unlock(&waiter->locks->lock);
 }
 
 static int acquire(struct waiter *waiter)
 {
 	struct hmfs_locks *locks = waiter->locks;
-	g_autoptr(GMutexLocker) held = g_mutex_locker_new(&locks->lock);
 	struct hmfs_holder *holder = waiter->holder;
 	int err = -EINTR;
 
+	g_mutex_lock(&locks->lock);
 	while (err == -EINTR && !waiter->interrupted) {
 		const struct hmfs_holder before = *holder;
 
@@ -84,6 +85,7 @@ static int acquire(struct waiter *waiter)
 	if (!err || !holder->file)
 		holder->file = waiter->claim.file;
 	waiter->holder = NULL;
+	g_mutex_unlock(&locks->lock);
 	return err;
 }
 
