@@ -306,3 +306,16 @@ def test_fragmented_memory_falls_back_without_a_stall(mounted, cold, mapper, rec
     fallbacks = module_counters(mounted)["fallback_memory"]
     record_property("windows without memory, of 16", fallbacks)
     assert 0 < fallbacks < small
+
+
+def test_write_from_a_cold_mapping_of_the_same_file(mounted):
+    """write() faults on its buffer with XFS's IOLOCK held, so a miss must not wait for that."""
+    evict(write_pattern(mounted.lower / "file", SMALL))
+    with (
+        (mounted.path / "file").open("r+b") as file,
+        mmap.mmap(file.fileno(), 0) as mapping,
+        memoryview(mapping) as view,
+    ):
+        source = slice(5 * WINDOW, 5 * WINDOW + 64 * PAGE)
+        assert os.pwrite(file.fileno(), view[source], PAGE) == 64 * PAGE
+        assert os.pread(file.fileno(), 64 * PAGE, PAGE) == mapping[source]
