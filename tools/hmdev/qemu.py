@@ -90,6 +90,7 @@ def command(
     virtme += ["--memory", f"{MEMORY // GIB}G", "--cpus", "2", "--name", "hugemapfs"]
     virtme += ["--disable-microvm", "--force-9p", *([] if kvm else ["--disable-kvm"])]
     virtme += ["--overlay-rwdir", "/mnt"]  # For the overlay module that it adds to the initramfs.
+    virtme += ["--force-initramfs"]  # Even if the kernel has all of its drivers built in.
     virtme += [f"--kopt={option}" for option in KERNEL_OPTIONS.split()]
     words = shlex.split(run(virtme, env={"TMPDIR": str(scratch)}).stdout)
 
