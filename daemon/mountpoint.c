@@ -12,6 +12,8 @@
 #include "daemon/mount_table.h"
 #include "daemon/util.h"
 
+#define MOST_DYING_THREADS 1024
+
 char *hmd_resolve_directory(const char *path, const char *role)
 {
 	/* Unlike realpath(), this works on the root of a dead FUSE mount. */
@@ -35,15 +37,25 @@ char *hmd_resolve_directory(const char *path, const char *role)
 	return resolved;
 }
 
+/* Each thread of a dying daemon may still take one request, and fail it. */
+static bool daemon_is_dead(const char *mountpoint)
+{
+	struct hmd_status status;
+	int err = -EIO;
+
+	for (int i = 0; i < MOST_DYING_THREADS && err == -EIO; i++)
+		err = hmd_client_status(mountpoint, &status);
+	return err == -ENOTCONN;
+}
+
 int hmd_mountpoint_claim(const char *mountpoint)
 {
 	g_autoptr(hmd_mount_entry) mount = hmd_hugemapfs_at(mountpoint);
-	struct hmd_status status;
 	int err;
 
 	if (!mount)
 		return 0;
-	if (hmd_client_status(mountpoint, &status) != -ENOTCONN)
+	if (!daemon_is_dead(mountpoint))
 		return hmd_fail(
 			-EBUSY,
 			"hugemapfs is already mounted on %s; unmount it first",
