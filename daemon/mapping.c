@@ -13,6 +13,8 @@
 #define SETTLED_SPACING 400
 /* A stream can use up its lead in this time. */
 #define STREAM_INTERVAL (2 * HMD_MSEC)
+/* What each further mapping adds to the time between checks for faults. */
+#define IDLE_CHECK_TIME (50 * HMD_USEC)
 
 static GArray *new_windows(void)
 {
@@ -266,6 +268,13 @@ static void set_pace(const struct hmd_round *round, uint64_t cost)
 		longest = MIN(longest, round->revisit);
 	hmd_pace_slow_down(&mapping->survey_pace, round->now,
 			   MAX(longest, cost * WORKING_SPACING));
+	/* Among many mappings, those with nothing to do wait from the start. */
+	if (!round->submitted && !round->census.frontiers && !round->revisit)
+		hmd_pace_set(
+			&mapping->survey_pace, round->now,
+			MAX(mapping->survey_pace.interval,
+			    MIN(longest, cost * WORKING_SPACING *
+						 round->scene->nr_mappings)));
 	mapping->unsettled = round->revisit;
 	mapping->survey_cost = cost;
 }
@@ -277,45 +286,55 @@ static bool exposed(const struct hmd_mapping *mapping)
 	       mapping->file->stores == HMD_STORES_UNKNOWN;
 }
 
-void hmd_mapping_tend(struct hmd_mapping *mapping, uint64_t now)
+/* Unless @due, the survey is made only if the file has been modified. */
+static bool try_round(struct hmd_mapping *mapping,
+		      const struct hmd_settings *settings, uint64_t now,
+		      bool due)
 {
-	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
-	struct hmd_program *program = mapping->program;
 	struct hmd_round round = {
 		.mapping = mapping,
-		.scene = program->scene,
+		.scene = mapping->program->scene,
 		.settings = settings,
 		.now = now,
 		.fd = -1,
 	};
 	uint64_t started = hmd_pace_meter();
+	bool run = !examine_file(&round) && (due || round.modified);
+
+	if (run) {
+		run_round(&round);
+		set_pace(&round, hmd_pace_meter() - started);
+	}
+	end_round(&round);
+	return run;
+}
+
+void hmd_mapping_tend(struct hmd_mapping *mapping,
+		      const struct hmd_settings *settings, uint64_t now)
+{
+	struct hmd_program *program = mapping->program;
+	struct hmd_pace *pace = &mapping->survey_pace;
+	uint64_t since = now - (pace->due - pace->interval);
+	uint64_t crowd = program->scene->nr_mappings;
 	bool faulted = mapping->activity.faults != program->activity.faults;
 	bool wanted = faulted || mapping->unsettled ||
 		      mapping->settings_version != settings->version;
-	bool due = now + mapping->survey_pace.interval / 2 >=
-		   mapping->survey_pace.due;
+	/* Taking it a little early saves a wake-up of its own. */
+	bool due = since >= pace->interval / 2;
 	bool alert = faulted && exposed(mapping) &&
-		     now >= mapping->survey_pace.due -
-				     mapping->survey_pace.interval +
-				     mapping->survey_cost * WORKING_SPACING;
+		     since >= mapping->survey_cost * WORKING_SPACING;
+	bool surveyed = !mapping->ignored && ((wanted && due) || alert) &&
+			try_round(mapping, settings, now, due);
 
-	if (!mapping->ignored && ((wanted && due) || alert) &&
-	    !examine_file(&round) && (due || round.modified)) {
-		run_round(&round);
-		set_pace(&round, hmd_pace_meter() - started);
-	} else if (due) {
+	if (due && !surveyed)
 		hmd_pace_slow_down(
-			&mapping->survey_pace, now,
-			MAX(HMD_PACE_SLOWEST, mapping->survey_pace.interval));
-	}
-	end_round(&round);
-
-	mapping->due = mapping->survey_pace.due;
+			pace, now,
+			MAX(pace->interval,
+			    HMD_PACE_SLOWEST + crowd * IDLE_CHECK_TIME));
+	mapping->due = pace->due;
 	if (exposed(mapping))
-		mapping->due = MIN(
-			mapping->due,
-			now + HMD_STORES_WATCH *
-					(1 + program->scene->nr_mappings / 8));
+		mapping->due = MIN(mapping->due,
+				   now + HMD_STORES_WATCH * (1 + crowd / 8));
 }
 
 int hmd_mapping_explain(struct hmd_mapping *mapping,

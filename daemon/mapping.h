@@ -74,7 +74,8 @@ void hmd_mapping_reshape(struct hmd_mapping *mapping,
 			 const struct hmd_vma *vma);
 
 /* Surveys it if that is due, orders the work that follows, and sets its pace. */
-void hmd_mapping_tend(struct hmd_mapping *mapping, uint64_t now);
+void hmd_mapping_tend(struct hmd_mapping *mapping,
+		      const struct hmd_settings *settings, uint64_t now);
 
 /* Says whether the window in @explanation would be promoted now, and why. */
 int hmd_mapping_explain(struct hmd_mapping *mapping,

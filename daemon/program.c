@@ -113,6 +113,7 @@ static int list_mappings(struct hmd_program *program, uint64_t now)
 
 uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now)
 {
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
 	uint64_t due;
 
 	if (hmd_proc_activity(program->pid, &program->activity))
@@ -126,7 +127,7 @@ uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now)
 	for (size_t i = 0; i < program->mappings->len; i++) {
 		struct hmd_mapping *mapping = mapping_at(program->mappings, i);
 
-		hmd_mapping_tend(mapping, now);
+		hmd_mapping_tend(mapping, settings, now);
 		due = MIN(due, mapping->due);
 	}
 	return due;
