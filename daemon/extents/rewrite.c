@@ -19,9 +19,9 @@
 #define WINDOW HMD_WINDOW_SIZE
 /* Each retry moves all that earlier ones have set aside. */
 #define MAX_RETRIES 4096
-/* Numbers of extents that outgrow an inode, and a tree of one level. */
-#define MAKES_A_TREE 128
-#define MAKES_A_SMALL_ROOT 6144
+/* On disk. The core of an older inode is smaller, which errs on the safe side. */
+#define INODE_CORE_SIZE 176
+#define EXTENT_RECORD_SIZE 16
 #define READER_WAITS 200
 #define READER_WAIT_MICROSECONDS 5000
 
@@ -203,21 +203,56 @@ static int add_extents(const struct work *work, int fd, uint64_t count)
 	return err;
 }
 
-/*
- * The swap was made for defragmenting. It wants the file to have no fewer extents
- * than the draft, and the list of either, or its tree's root, to fit the other's
- * inode. Single blocks beyond the end bring that about.
- */
-static int pad_both(const struct work *work, uint64_t count)
+static int stat_inode(const struct work *work, int fd, struct xfs_bstat *found)
 {
-	int err = add_extents(work, work->draft.fd, count);
-	struct fsxattr draft;
+	struct stat st;
+	__u64 ino;
+	struct xfs_fsop_bulkreq request = {
+		.lastip = &ino,
+		.icount = 1,
+		.ubuffer = found,
+	};
 
-	if (err)
-		return err;
-	if (ioctl(work->draft.fd, FS_IOC_FSGETXATTR, &draft))
+	if (fstat(fd, &st))
 		return -errno;
-	return add_extents(work, work->fd, draft.fsx_nextents);
+	ino = st.st_ino;
+	return ioctl(work->job->dir_fd, XFS_IOC_FSBULKSTAT_SINGLE, &request) ?
+		       -errno :
+		       0;
+}
+
+/*
+ * XFS cannot replay the swap of an extent list that has outgrown its inode: it
+ * checks the inode before it has renewed the checksum, and the volume does not
+ * mount after a crash. With reverse mapping it swaps in another way.
+ */
+static int check_replayable(const struct work *work, int fd)
+{
+	const struct hmd_volume *volume = work->job->volume;
+	struct xfs_bstat inode = {};
+	int err = stat_inode(work, fd, &inode);
+	uint64_t room =
+		inode.bs_forkoff ?: volume->inode_size - INODE_CORE_SIZE;
+
+	if (err || volume->reverse_mapping)
+		return err;
+	return (uint64_t)inode.bs_extents > room / EXTENT_RECORD_SIZE ? -E2BIG :
+									0;
+}
+
+/*
+ * The swap was made for defragmenting, and wants the file to have no fewer
+ * extents than the draft. Single blocks beyond the end bring that about.
+ */
+static int pad_file(const struct work *work)
+{
+	struct xfs_bstat file = {}, draft = {};
+	int err = stat_inode(work, work->fd, &file) ?:
+			  stat_inode(work, work->draft.fd, &draft);
+
+	return err   ?:
+		       add_extents(work, work->fd,
+				   MAX(draft.bs_extents - file.bs_extents, 0));
 }
 
 static int try_swap(const struct work *work)
@@ -266,15 +301,15 @@ static int make_exclusive(struct work *work)
 
 static int swap_in(const struct work *work)
 {
-	int err = clear_scratch(work->fd) ?: try_swap(work);
+	int err = clear_scratch(work->fd) ?: pad_file(work);
 
-	if (err == -EINVAL) {
-		err = pad_both(work, MAKES_A_TREE) ?: try_swap(work);
-		if (err == -EINVAL)
-			err = pad_both(work, MAKES_A_SMALL_ROOT) ?:
-								   try_swap(work);
-		clear_scratch(work->fd);
-	}
+	err = err ?: check_replayable(work, work->fd);
+	err = err ?: check_replayable(work, work->draft.fd);
+	err = err ?: try_swap(work);
+	clear_scratch(work->fd);
+	/* One's extent list does not fit in the other's inode. */
+	if (err == -EINVAL)
+		return -E2BIG;
 	/* One transaction holds both files, so this makes the swap durable. */
 	return err ?: fsync(work->draft.fd) ? -errno : 0;
 }
@@ -352,7 +387,8 @@ static int rewrite_leased(struct work *work)
 		return 0;
 	if (work->end > HMD_SCRATCH_START)
 		return -EFBIG;
-	return check_space(work) ?: replace(work);
+	err = check_space(work) ?: check_replayable(work, work->fd);
+	return err ?: replace(work);
 }
 
 /* Finds out before the copy, not after it. */

@@ -32,6 +32,7 @@ struct hmd_rewrite {
  * -ENOSPC	there is no room for the copy
  * -ERANGE	the free space has too few aligned windows to improve on it
  * -EMLINK	it shares blocks with another file
+ * -E2BIG	it or its copy has too many extents for a safe swap
  * -EXDEV	it is on the realtime device
  */
 int hmd_rewrite(struct hmd_rewrite *job);

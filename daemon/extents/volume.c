@@ -39,7 +39,9 @@ int hmd_volume_read(int fd, struct hmd_volume *volume)
 		.block_size = block_size,
 		.group_size = geometry.agblocks * block_size,
 		.stripe_unit = geometry.sunit * block_size,
+		.inode_size = geometry.inodesize,
 		.reflink = geometry.flags & XFS_FSOP_GEOM_FLAGS_REFLINK,
+		.reverse_mapping = geometry.flags & XFS_FSOP_GEOM_FLAGS_RMAPBT,
 	};
 	return 0;
 }

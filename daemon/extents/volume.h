@@ -16,7 +16,9 @@ struct hmd_volume {
 	uint64_t group_size;
 	/* 0 if it has none. */
 	uint64_t stripe_unit;
+	uint64_t inode_size;
 	bool reflink;
+	bool reverse_mapping;
 };
 
 /* @fd is any file or directory on XFS itself. Needs no privilege. */

@@ -43,6 +43,8 @@ static const char *explain(int err)
 		return "no aligned free space is left for it";
 	case -EMLINK:
 		return "it shares blocks with another file";
+	case -E2BIG:
+		return "XFS cannot safely swap so many extents without rmapbt; copy the file instead";
 	case -EXDEV:
 		return "it is on the realtime device";
 	case -ENOKEY:
