@@ -49,7 +49,7 @@ def test_shares_and_the_causes_that_lie_in_the_mapping(setup, huge, probe):
             ("end_of_mapping", 2 * WINDOW, 2 * WINDOW + PAGE),
         ],
     }
-    assert [found[whole.pid][f"mapped_{size}"] for size in ("1g", "2m", "4k")] == [0, SIZE, TAIL]
+    assert [found[whole.pid][f"mapped_{size}"] for size in ("2m", "4k")] == [SIZE, TAIL]
     assert found[skewed.pid]["mapped_2m"] == 0 < found[skewed.pid]["mapped_4k"]
 
     text = run("hugemap", "inspect", "--pid", whole.pid).stdout

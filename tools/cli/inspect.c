@@ -77,7 +77,8 @@ static void add_mapping(json_object *list, const struct cli_file *file,
 	cli_json_add_number(report, "length", vma->end - vma->start);
 	cli_json_add_flag(report, "shared", vma->shared);
 	cli_json_add_flag(report, "writable", vma->writable);
-	cli_json_add_mapped(report, &mapped);
+	if (!(vma->advice & HMD_ADVICE_OPAQUE))
+		cli_json_add_mapped(report, &mapped);
 	cli_judge_mapping(file, mapping, windows, report);
 	json_object_array_add(list, report);
 }
@@ -238,7 +239,7 @@ const struct cli_command cli_inspect = {
 	.operands = "FILE... | --pid PID",
 	.summary = "Show what is mapped huge, and why the rest is not",
 	.epilogue =
-		"In the map: G 1 GiB pages, H 2 MiB pages, h 2 MiB on a condition,\n"
+		"In the map: G up to 1 GiB, H 2 MiB pages, h 2 MiB on a condition,\n"
 		"s 4 KiB pages, + a mixture, . not touched.\n\n"
 		"Examples:\n"
 		"  hugemap inspect /mnt/huge/index\n"

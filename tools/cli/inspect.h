@@ -15,7 +15,6 @@ struct cli_mapping {
 
 /* Bytes in the page tables, by the size of the entry. */
 struct cli_mapped {
-	uint64_t giant;
 	uint64_t huge;
 	uint64_t small;
 };

@@ -175,6 +175,10 @@ static struct reason judge_mapped(struct judge *judge)
 			"the program has turned huge pages off, with MADV_NOHUGEPAGE or PR_SET_THP_DISABLE");
 	if (dax && extent_fault(judge, &reason))
 		return reason;
+	if (vma->advice & HMD_ADVICE_OPAQUE)
+		return REASON(
+			up_to_1g, 'G',
+			"1 GiB pages for each GiB that is contiguous, aligned and written, and smaller ones for the rest; the kernel does not show this mapping's page tables");
 	if (!judge->touched)
 		return REASON(untouched, '.', "none of it is mapped now");
 	if (!dax)

@@ -29,9 +29,7 @@ static void print_shares(json_object *mapping)
 {
 	static const struct {
 		const char *key, *name;
-	} sizes[] = { { "mapped_1g", "1 GiB" },
-		      { "mapped_2m", "2 MiB" },
-		      { "mapped_4k", "4 KiB" } };
+	} sizes[] = { { "mapped_2m", "2 MiB" }, { "mapped_4k", "4 KiB" } };
 	g_autoptr(GString) text = g_string_new(NULL);
 	uint64_t total = 0;
 
@@ -159,7 +157,8 @@ static void print_mapping(json_object *mapping)
 	       cli_json_number(mapping, "address"),
 	       cli_json_number(mapping, "shared") ? "shared" : "private",
 	       cli_json_number(mapping, "writable") ? "writable" : "read-only");
-	print_shares(mapping);
+	if (json_object_object_get(mapping, "mapped_2m"))
+		print_shares(mapping);
 	print_reasons(mapping);
 }
 

@@ -141,7 +141,6 @@ int cli_measure(const struct cli_mapping *mapping, GArray *windows,
 
 void cli_json_add_mapped(json_object *report, const struct cli_mapped *mapped)
 {
-	cli_json_add_number(report, "mapped_1g", mapped->giant);
 	cli_json_add_number(report, "mapped_2m", mapped->huge);
 	cli_json_add_number(report, "mapped_4k", mapped->small);
 }

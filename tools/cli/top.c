@@ -161,10 +161,8 @@ static json_object *compare_use(const struct use *old, const struct use *use)
 
 static int busiest_first(const void *a, const void *b)
 {
-	static const char *const keys[] = { "faults",	 "new_2m",
-					    "new_4k",	 "mapped_1g",
-					    "mapped_2m", "mapped_4k",
-					    "pid" };
+	static const char *const keys[] = { "faults",	 "new_2m",    "new_4k",
+					    "mapped_2m", "mapped_4k", "pid" };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
 		uint64_t x = cli_json_number(*(json_object *const *)a, keys[i]);
