@@ -6,20 +6,26 @@
 #include <stdint.h>
 
 /* What each one counts is in docs/status.md. */
-#define HMD_COUNTERS(X)                                                     \
-	X(mappings_found)                                                   \
-	X(windows_filled)                                                   \
-	X(windows_filled_small)                                             \
-	X(windows_collapsed)                                                \
-	X(windows_demoted)                                                  \
-	X(windows_written)                                                  \
-	X(windows_dropped)                                                  \
-	X(windows_preallocated)                                             \
-	X(windows_misplaced)                                                \
-	X(windows_realigned)                                                \
-	X(files_left_misplaced)                                             \
-	X(bytes_reclaimed) X(fill_overtaken) X(fill_fell_back) X(jobs_busy) \
-		X(jobs_no_memory) X(jobs_failed)
+/* clang-format off */
+#define HMD_COUNTERS(X) \
+	X(mappings_found) \
+	X(windows_filled) \
+	X(windows_filled_small) \
+	X(windows_collapsed) \
+	X(windows_demoted) \
+	X(windows_written) \
+	X(windows_dropped) \
+	X(windows_preallocated) \
+	X(windows_misplaced) \
+	X(windows_realigned) \
+	X(files_left_misplaced) \
+	X(bytes_reclaimed) \
+	X(fill_overtaken) \
+	X(fill_fell_back) \
+	X(jobs_busy) \
+	X(jobs_no_memory) \
+	X(jobs_failed)
+/* clang-format on */
 
 #define HMD_COUNTER_ID(name) HMD_COUNTER_##name,
 enum hmd_counter {

@@ -263,10 +263,14 @@ off_t hmd_extents_seek(struct hmd_extents *extents,
 	return offset < 0 ? -errno : offset;
 }
 
-/* The open that failed has broken our lease, so the claim will not last. */
 void hmd_extents_make_way(struct hmd_extents *extents, uint64_t ino)
 {
-	hmd_scoped_claim(extents, ino);
+	struct hmd_claim claim;
+
+	extents->waiting_opens++;
+	claim = hmd_claim(extents, ino);
+	extents->waiting_opens--;
+	hmd_claim_end(&claim);
 }
 
 void hmd_extents_closed(struct hmd_extents *extents, uint64_t ino)

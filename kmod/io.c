@@ -6,6 +6,7 @@
  * inode lock and a living daemon, and then write with other credentials.  Here
  * XFS sees the caller, and strips as it would for a write on the lower path.
  */
+#include <linux/mm.h>
 #include <linux/slab.h>
 #include <linux/splice.h>
 #include <linux/uio.h>
@@ -134,12 +135,30 @@ static bool hugemapfs_write_sizes(const struct kiocb *iocb)
 	       !mapping_writably_mapped(lower->i_mapping);
 }
 
+/*
+ * When a DAX write runs from an unwritten extent into a written one, XFS reports
+ * both as new.  Linux 7.3 then takes the second's huge folio apart before it has
+ * unmapped it.
+ */
+static void hugemapfs_unmap_later_windows(const struct kiocb *iocb,
+					  size_t count)
+{
+	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
+	u64 start = round_up((u64)iocb->ki_pos + 1, PMD_SIZE);
+	u64 end = iocb->ki_pos + count;
+
+	if (IS_DAX(lower) && start < end && mapping_mapped(lower->i_mapping))
+		unmap_mapping_range(lower->i_mapping, start, end - start, 0);
+}
+
 ssize_t hugemapfs_write_iter(struct kiocb *iocb, struct iov_iter *iter)
 {
 	struct file *fuse = hugemapfs_fuse_file(iocb->ki_filp);
 	bool sizes = hugemapfs_write_sizes(iocb);
-	ssize_t ret = hugemapfs_rw(iocb, iter, true);
+	ssize_t ret;
 
+	hugemapfs_unmap_later_windows(iocb, iov_iter_count(iter));
+	ret = hugemapfs_rw(iocb, iter, true);
 	if (sizes && ret > 0)
 		fuse->f_op->unlocked_ioctl(fuse, HUGEMAPFS_DAEMON_IOC_SIZED, 0);
 	return ret;

@@ -291,6 +291,19 @@ def test_space_comes_back_after_a_crash_and_at_unmount(mount, lower, probe):
 
 
 @DAX
+def test_write_from_a_preallocated_window_into_a_mapped_one(mounted, probe):
+    """On XFS itself, Linux 7.3 warns of a folio that it has taken apart while it was mapped."""
+    user = probe()
+    user.create(mounted.path / "file", SIZE)
+    user.map(prot=READ_WRITE)
+    user.visit(3 * WINDOW, WINDOW, store=True)
+    user.sync()
+    user.write(2 * PAGE, start=3 * WINDOW - PAGE, piece=2 * PAGE, seed=2)
+    user.visit(3 * WINDOW - PAGE, 2 * PAGE, seed=2)
+    user.visit(3 * WINDOW + PAGE, WINDOW - PAGE)
+
+
+@DAX
 def test_capabilities_survive(mounted):
     net_raw = bytes.fromhex("0100000200200000000000000000000000000000")
     with opened(mounted.path / "file", NEW) as fd:
@@ -335,6 +348,19 @@ def test_giant_sparse_file_follows_its_data(setup, mounted, probe):
     before = mounted.counters()["windows_preallocated"]
     store("tight", 128 * KIB).sync()
     assert mounted.counters()["windows_preallocated"] == before
+
+
+@DAX
+@pytest.mark.volume(size=GIB // 2, options="dax=inode,uquota")
+def test_only_dax_files_are_preallocated_and_within_their_quota(volume, mounted, cleanup):
+    run("xfs_quota", "-x", "-c", "limit bhard=20m 1", volume.path)
+    (mounted.lower / "dax").mkdir()
+    run("xfs_io", "-c", "chattr +x", mounted.lower / "dax")
+    for name, owner, expected in (("cached", 0, 0), ("dax/a", 0, SIZE), ("dax/b", 1, 8 * MIB)):
+        fd = cleanup.enter_context(opened(mounted.path / name, NEW))
+        os.fchown(fd, owner, 0)
+        os.ftruncate(fd, SIZE)
+        assert allocated(mounted.lower / name) == expected, name
 
 
 def _coverage(mount, control):

@@ -32,7 +32,10 @@ def _refused(result, words, status=1):
 
 def _superblock(image, *fields):
     commands = ("-c", "sb", "-c", f"print {' '.join(fields)}")
-    return [int(line.split()[-1], 0) for line in run("xfs_db", "-r", *commands, image).stdout.splitlines()]
+    return [
+        int(line.split()[-1], 0)
+        for line in run("xfs_db", "-r", *commands, image).stdout.splitlines()
+    ]
 
 
 @pytest.fixture
@@ -43,7 +46,9 @@ def image(scratch, tmp_path):
     path.unlink()
 
 
-@pytest.mark.parametrize(("align", "unit", "size"), [("2m", WINDOW, 300 * MIB), ("1G", GIB, 7 * GIB)])
+@pytest.mark.parametrize(
+    ("align", "unit", "size"), [("2m", WINDOW, 300 * MIB), ("1G", GIB, 7 * GIB)]
+)
 def test_mkfs_geometry(image, align, unit, size):
     os.truncate(image, size)
     planned = run("hugemap", "mkfs", "--dry-run", "--align", align, image).stdout
@@ -119,7 +124,7 @@ def _misplaced(path, size=SIZE):
 
 def _identity(path):
     status = path.stat()
-    names = "ino mode uid gid size nlink atime_ns mtime_ns ctime_ns".split()
+    names = ("ino", "mode", "uid", "gid", "size", "nlink", "atime_ns", "mtime_ns", "ctime_ns")
     return [getattr(status, f"st_{name}") for name in names], os.listxattr(path)
 
 
@@ -154,7 +159,13 @@ def _realign_keeps_everything(mounted):
     assert run("hugemap", "realign", path).stdout == ""
 
 
-@pytest.mark.on("loop", "dax")
+@pytest.mark.on("dax")
+@pytest.mark.volume(size=SMALL_VOLUME, options="dax=always,uquota,gquota")
+def test_realign_keeps_everything_on_dax_with_quotas(mounted):
+    _realign_keeps_everything(mounted)
+
+
+@pytest.mark.on("loop")
 def test_realign_keeps_everything_but_the_extents(mounted):
     _realign_keeps_everything(mounted)
 

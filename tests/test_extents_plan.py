@@ -5,6 +5,7 @@ import ctypes
 import errno
 import functools
 from ctypes import POINTER, c_bool, c_char_p, c_int64, c_uint, c_uint64, c_void_p
+from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -61,7 +62,7 @@ def array_of(kind, items):
 def blocks_in(ranges):
     found = (Range * ranges.contents.len).from_address(ranges.contents.data or 1)
     assert all(item.start < item.end for item in found)
-    assert all(a.end < b.start for a, b in zip(found, found[1:], strict=False))
+    assert all(a.end < b.start for a, b in pairwise(found))
     return {block for item in found for block in range(item.start // BLOCK, item.end // BLOCK)}
 
 

@@ -190,6 +190,20 @@ void hmd_place_request(struct hmd_extents *extents, struct hmd_inode_id id,
 		place(extents, quiet_fd, layout, ranges);
 }
 
+static void grow_behind(struct hmd_extents *extents, struct hmd_inode_id id,
+			int fd, const struct hmd_file_facts *facts)
+{
+	hmd_scoped_claim(extents, id.ino);
+	struct hmd_growth growth = {
+		.occasion = facts->dax ? HMD_APPENDED : HMD_STORED_TO,
+		.size = facts->size,
+	};
+
+	/* Again, now that no open for storing can get past. */
+	if (!facts->dax || hmd_is_appended(extents, id.ino))
+		hmd_grow(extents, id, fd, growth);
+}
+
 /*
  * Nothing tells the daemon of a write or a store, so it polls. It leaves programs
  * alone: to hold one open for writing would keep it from being run.
@@ -197,7 +211,6 @@ void hmd_place_request(struct hmd_extents *extents, struct hmd_inode_id id,
 bool hmd_visit_growing(void *ctx, struct hmd_visit *visit)
 {
 	struct hmd_extents *extents = ctx;
-	hmd_scoped_claim(extents, visit->id.ino);
 	uint64_t started = hmd_clock(CLOCK_THREAD_CPUTIME_ID);
 	hmd_autoclose int fd =
 		hmd_open_quietly(extents->dir_fd, visit->id, O_RDONLY);
@@ -217,10 +230,7 @@ bool hmd_visit_growing(void *ctx, struct hmd_visit *visit)
 	}
 	/* Only what is seen to grow, not what was large when it was opened. */
 	if (facts.dax ? visit->interval : facts.allocated < facts.size)
-		hmd_grow(extents, visit->id, fd,
-			 (struct hmd_growth){ facts.dax ? HMD_APPENDED :
-							  HMD_STORED_TO,
-					      0, facts.size, 0 });
+		grow_behind(extents, visit->id, fd, &facts);
 
 	rest = (hmd_clock(CLOCK_THREAD_CPUTIME_ID) - started) * SPACING;
 	visit->progress = progress;

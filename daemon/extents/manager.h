@@ -22,6 +22,8 @@ struct hmd_extents {
 	struct hmd_agenda *growing;
 	struct hmd_agenda *settling;
 	atomic_bool stopping;
+	/* Opens that wait for a claim to end. */
+	atomic_uint waiting_opens;
 
 	/* At least what is preallocated and unused, in bytes. */
 	_Atomic uint64_t held;

@@ -71,7 +71,7 @@ static bool keep_going(void *ctx, uint64_t done, uint64_t total)
 {
 	const struct hmd_extents *extents = ctx;
 
-	return !extents->stopping;
+	return !extents->stopping && !extents->waiting_opens;
 }
 
 static int rewrite(struct hmd_extents *extents, struct hmd_inode_id id,
