@@ -11,6 +11,7 @@ import pytest
 
 from harness.extents import (
     DEFAULT_MKFS,
+    RMAP,
     age,
     aligned_share,
     allocated,
@@ -23,6 +24,7 @@ from harness.posix import KEEP_SIZE, fallocate, opened
 from harness.probe import READ_WRITE, Probe, check_pattern, write_pattern
 from hmlab import GIB, KIB, MIB, PAGE, WINDOW, evidence
 from hmlab.process import run, wait_for
+from hmlab.volume import ALIGNED_GEOMETRY
 
 SIZE = 16 * MIB
 WINDOWS = SIZE // WINDOW
@@ -163,9 +165,9 @@ def _fill_four_at_once(mount, how):
     return [mount.lower / f"{how}{number}" for number in range(4)]
 
 
-@pytest.mark.parametrize("how", ["mapping", "write"])
-def test_four_files_filled_at_once(setup, mounted, how):
-    for path in _fill_four_at_once(mounted, how):
+@pytest.mark.volume(size=2 * GIB, mkfs=(*ALIGNED_GEOMETRY, *RMAP))
+def test_four_files_filled_at_once(setup, mounted):
+    for path in _fill_four_at_once(mounted, "mapping") + _fill_four_at_once(mounted, "write"):
         if setup.dax:
             wait_until_aligned(path)
         assert aligned_share(path) >= 0.99, (evidence.extents(path), mounted.counters())

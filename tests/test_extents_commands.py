@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.extents import DEFAULT_MKFS, age, aligned_share, allocated, data_ranges
+from harness.extents import DEFAULT_MKFS, RMAP, age, aligned_share, allocated, data_ranges
 from harness.posix import KEEP_SIZE, PUNCH_HOLE, fallocate, opened
 from harness.probe import READ_WRITE, Probe, check_pattern
 from hmlab import GIB, KIB, MIB, PAGE, WINDOW, evidence
@@ -59,6 +59,7 @@ def test_mkfs_geometry(image, align, unit, size):
     stripe, group, features = _superblock(image, "unit", "agblocks", "features_ro_compat")
     assert (stripe * PAGE, group * PAGE % unit) == (unit, 0)
     assert not features & 4, "reflink"
+    assert bool(features & 2) == (unit == WINDOW), "reverse mapping"
 
 
 def test_mkfs_refuses_what_it_would_destroy_or_cannot_use(image):
@@ -171,7 +172,7 @@ def test_realign_keeps_everything_but_the_extents(mounted):
 
 
 @pytest.mark.on("loop")
-@pytest.mark.volume(size=SMALL_VOLUME, mkfs=("-m", "rmapbt=1"))
+@pytest.mark.volume(size=SMALL_VOLUME, mkfs=RMAP)
 def test_realign_with_reverse_mapping_and_beneath_its_own_mount(mount, lower, scratch, cleanup):
     side_door = scratch / "side-door"
     run("mount", "--mkdir", "--bind", "--make-private", lower, side_door)
@@ -187,7 +188,7 @@ def test_realign_with_reverse_mapping_and_beneath_its_own_mount(mount, lower, sc
     "geometry",
     [
         pytest.param(name, marks=pytest.mark.volume(size=SMALL_VOLUME, mkfs=mkfs))
-        for name, mkfs in (("striped", ALIGNED_GEOMETRY), ("default", DEFAULT_MKFS))
+        for name, mkfs in (("striped", (*ALIGNED_GEOMETRY, *RMAP)), ("plain", RMAP))
     ],
 )
 def test_realign_finds_the_last_aligned_space(lower, geometry):
@@ -216,6 +217,7 @@ def test_realign_finds_the_last_aligned_space(lower, geometry):
 @pytest.mark.volume(size=SMALL_VOLUME, mkfs=DEFAULT_MKFS)
 def test_realign_names_what_it_skips_and_goes_on(mounted, probe, scratch):
     mapped, shared, idle = (_misplaced(mounted.lower / name) for name in ("a b", "shared", "idle"))
+    scattered = _misplaced(mounted.lower / "scattered", 6 * SIZE)
     run("cp", "--reflink=always", shared, mounted.lower / "clone")
     user = probe()
     user.open(mounted.path / mapped.name)
@@ -226,12 +228,16 @@ def test_realign_names_what_it_skips_and_goes_on(mounted, probe, scratch):
     result = hugemap("realign", mounted.path / "missing", scratch, mounted.path)
     _refused(result, "a b: skipped: it is open, mapped or running")
     _refused(result, "shared: skipped: it shares blocks")
+    # XFS could not replay that swap after a crash, and the volume would not mount.
+    _refused(result, "scattered: skipped: XFS cannot safely swap")
+    check_pattern(scattered, 6 * SIZE)
     _refused(result, "missing: No such file")
     assert evidence.extents(mapped) == before
     assert aligned_share(idle) == 1
 
 
 @pytest.mark.on("loop")
+@pytest.mark.volume(size=GIB, mkfs=RMAP)
 def test_realign_gives_way_to_a_writer_and_survives_being_killed(lower):
     size = 8 * SIZE
     path = _misplaced(lower / "file", size)

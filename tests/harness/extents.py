@@ -8,7 +8,9 @@ from harness.posix import PUNCH_HOLE, fallocate, opened
 from hmlab import KIB, MIB, WINDOW, evidence
 from hmlab.process import wait_for
 
-DEFAULT_MKFS = ()
+DEFAULT_MKFS = ("-m", "rmapbt=0")
+# Only with this can a file of many extents be rewritten.
+RMAP = ("-m", "rmapbt=1")
 LEDGER = "trusted.hugemapfs."
 
 

@@ -141,9 +141,13 @@ static int format(const char *path, uint64_t size, uint64_t alignment)
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_auto(GStrv) words = NULL;
 
-	/* The log would otherwise pad each fsync to 32 KiB. */
-	g_strv_builder_add_many(builder, "mkfs.xfs", "-d", data, "-l",
-				"su=4096", "-m", "reflink=0", NULL);
+	/*
+	 * The log would otherwise pad each fsync to 32 KiB. Without reverse mapping,
+	 * a file of many extents cannot be realigned safely.
+	 */
+	g_strv_builder_add_many(
+		builder, "mkfs.xfs", "-d", data, "-l", "su=4096", "-m",
+		alignment == GIB ? "reflink=0" : "reflink=0,rmapbt=1", NULL);
 	if (force)
 		g_strv_builder_add(builder, "-f");
 	g_strv_builder_add(builder, target);
