@@ -200,12 +200,12 @@ def test_realign_finds_the_last_aligned_space(lower, geometry):
             fallocate(fd, 0, 0, SIZE + PAGE)
             fallocate(fd, 0x08, 0, PAGE)
         writer.write(SIZE)
-    other = _misplaced(lower / "other", 3 * SIZE)
+    other = _misplaced(lower / "other", 6 * SIZE)
     assert (len(evidence.extents(path)), aligned_share(path)) == (1, 0)
     age(lower, spare=[2 * MIB + PAGE, 4 * MIB] * 9)
 
     _refused(hugemap("realign", other), "no aligned free space is left")
-    check_pattern(other, 3 * SIZE)
+    check_pattern(other, 6 * SIZE)
     other.unlink()
     run("hugemap", "realign", path)
     assert aligned_share(path) == 1
