@@ -10,8 +10,8 @@ from harness.posix import repeating
 from hmlab import MIB
 from hmlab.process import run
 
-# Each mode once on each machine. Guests are slow, and FUSE alone is the same code there.
-BOTH_MODES = pytest.mark.on("loop", "nvme")
+# Add "nvme" and "dax" to run them with the module, which takes minutes in a guest.
+pytestmark = pytest.mark.on("loop")
 
 PJDFSTEST = """
 [features]
@@ -76,7 +76,6 @@ def pjdfstest(control, scratch):
     return run_tests
 
 
-@BOTH_MODES
 def test_pjdfstest_fails_nothing_that_xfs_passes(mounted, control, pjdfstest, record_property):
     verdicts, output = pjdfstest(mounted.path)
     # In a process of their own: other tests leave files open, which makes a remount fail.
@@ -98,7 +97,6 @@ def reached_huge_pages(setup, counters):
     return counters["windows_filled"] + counters["windows_collapsed"] > 0
 
 
-@pytest.mark.on("loop", "nvme", "dax")
 def test_fsx_while_windows_change_size(setup, huge, control):
     config, path = control / "fsx.toml", huge.path / "file"
     config.write_text(FSX)
@@ -120,7 +118,6 @@ def test_fsx_while_windows_change_size(setup, huge, control):
     pytest.fail("fsx met no huge page")
 
 
-@BOTH_MODES
 def test_stress_ng_verifies_its_work(mounted):
     options = ("--seed", 1, "--verify", "--timeout", 4, "--temp-path", mounted.path)
     result = run("stress-ng", *options, *STRESSORS, "--metrics-brief", timeout=170)

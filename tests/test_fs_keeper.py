@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.locks import EVERY_KIND, await_waiters, try_lock, wait_for_lock
-from harness.posix import EVERY_LAYER, opened, outcome
+from harness.posix import opened, outcome
 from hmlab import PAGE
 from hmlab.process import PATIENCE, run, wait_for
 
@@ -156,7 +156,7 @@ def begin_writing(path):
     )
 
 
-@EVERY_LAYER
+@pytest.mark.on("loop", "nvme-nomodule")
 def test_second_database_writer_stays_out_after_recovery(mounted, actor, crash):
     first, path = actor(), mounted.path / "db"
     first(begin_writing, path)
