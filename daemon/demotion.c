@@ -49,7 +49,9 @@ static struct tally take_tally(struct hmd_round *round)
 			tally.dense += window->fresh;
 		} else if (window->fresh) {
 			/* A dense writer may be halfway through it. */
-			hmd_round_revisit(round, HMD_STORES_WATCH);
+			if (sampled &&
+			    round->facts.stores == HMD_STORES_UNKNOWN)
+				hmd_round_revisit(round, HMD_STORES_WATCH);
 		} else if (dirty ? dirty <= SPARSE_PAGES :
 				   sampled && window->present <= SPARSE_PAGES) {
 			tally.sparse++;

@@ -260,7 +260,7 @@ static void set_pace(const struct hmd_round *round, uint64_t cost)
 	uint64_t longest = MAX(cost * spacing * round->scene->nr_mappings,
 			       HMD_PACE_SLOWEST);
 
-	if (round->submitted || mapping->suspicion == 1)
+	if (round->submitted || (round->modified && mapping->suspicion == 1))
 		longest = 0;
 	else if (round->census.frontiers)
 		longest = STREAM_INTERVAL;
