@@ -10,8 +10,7 @@ from harness.posix import repeating
 from hmlab import MIB
 from hmlab.process import run
 
-# Add "nvme" and "dax" to run them with the module, which takes minutes in a guest.
-pytestmark = pytest.mark.on("loop")
+pytestmark = pytest.mark.on("loop", "nvme")
 
 PJDFSTEST = """
 [features]

@@ -156,7 +156,7 @@ def begin_writing(path):
     )
 
 
-@pytest.mark.on("loop", "nvme-nomodule")
+@pytest.mark.on("loop", "nvme", "nvme-nomodule")
 def test_second_database_writer_stays_out_after_recovery(mounted, actor, crash):
     first, path = actor(), mounted.path / "db"
     first(begin_writing, path)
