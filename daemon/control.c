@@ -51,6 +51,7 @@ static int report_status(const struct hmd_daemon *daemon,
 	status->lower_attrs = daemon->lower.mount_attrs;
 	status->lower_fd = daemon->lower.fd;
 	status->policy = settings->options.policy;
+	status->maxpage = settings->options.maxpage;
 	status->budget = settings->options.budget;
 	status->dirty_high = settings->options.dirty_high;
 	status->dirty_low = settings->options.dirty_low;

@@ -36,6 +36,7 @@ struct hmd_status {
 	uint8_t dax;
 	uint16_t nr_counters;
 	uint32_t nr_rules;
+	uint64_t maxpage; /* enum hmd_maxpage */
 	uint64_t budget;
 	uint64_t dirty_high;
 	uint64_t dirty_low;

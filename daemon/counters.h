@@ -24,7 +24,11 @@
 	X(fill_fell_back) \
 	X(jobs_busy) \
 	X(jobs_no_memory) \
-	X(jobs_failed)
+	X(jobs_failed) \
+	X(spans_prepared) \
+	X(spans_unzeroed) \
+	X(no_1g_mount) \
+	X(no_1g_space)
 /* clang-format on */
 
 #define HMD_COUNTER_ID(name) HMD_COUNTER_##name,

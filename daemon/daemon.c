@@ -9,6 +9,7 @@
 
 #include "daemon/client.h"
 #include "daemon/extents.h"
+#include "daemon/giga.h"
 #include "daemon/log.h"
 #include "daemon/module.h"
 #include "daemon/mount_table.h"
@@ -57,6 +58,7 @@ int hmd_daemon_prepare(struct hmd_daemon *daemon)
 		      hmd_lower_open(daemon->source, &daemon->options,
 				     &daemon->lower);
 	err = err ?: choose_module(daemon);
+	err = err ?: hmd_giga_check(daemon);
 	if (!err && daemon->module_fd >= 0 &&
 	    strlen(daemon->source) > MAX_SOURCE_LENGTH)
 		return hmd_fail(

@@ -44,6 +44,7 @@ daemon_sources = files(
   'extents/settle.c',
   'files.c',
   'folio.c',
+  'giga.c',
   'job.c',
   'lower.c',
   'main.c',

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 
+#include "daemon/giga.h"
 #include "daemon/log.h"
 #include "daemon/util.h"
 
@@ -36,11 +37,21 @@ static struct hugemapfs_rule rule_for(enum hmd_policy policy)
 	return rule;
 }
 
+static uint32_t giga_flag(int control_fd, const struct hmd_profile *profile,
+			  const struct hmd_options *options)
+{
+	if (!hmd_giga_wanted(profile, options) || hmd_giga_enable(control_fd))
+		return 0;
+	return HUGEMAPFS_RULE_1G;
+}
+
 int hmd_module_apply_settings(int control_fd)
 {
 	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
 	struct hugemapfs_rule rule = rule_for(settings->options.policy);
 
+	rule.flags |= giga_flag(control_fd, &(struct hmd_profile){},
+				&settings->options);
 	return ioctl(control_fd, HUGEMAPFS_IOC_SET_RULE, &rule) ? -errno : 0;
 }
 
@@ -102,12 +113,15 @@ bool hmd_module_set_file(int control_fd, const struct hmd_file *file)
 			&g_array_index(file->segments, struct hmd_segment, 0);
 		count = file->segments->len;
 	}
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		ranges[i] = (struct hugemapfs_range){
 			.end = segments[i].end,
 			.rule = rule_of_segment(file, &segments[i].profile,
 						settings->options.policy),
 		};
+		ranges[i].rule.flags |= giga_flag(
+			control_fd, &segments[i].profile, &settings->options);
+	}
 	if (count || file->module_has_rules)
 		err = set_ranges(control_fd, file->ino, ranges, count);
 	if (err)

@@ -5,6 +5,7 @@
 
 #include "daemon/control.h"
 #include "daemon/extents.h"
+#include "daemon/giga.h"
 #include "daemon/opens.h"
 #include "daemon/tracker.h"
 #include "daemon/util.h"
@@ -54,6 +55,7 @@ static void on_resized(void *ctx, const struct hmfs_file *file, off_t old_size,
 {
 	struct hmd_daemon *daemon = ctx;
 
+	hmd_giga_resized(daemon, file, old_size);
 	if (!by_fallocate)
 		hmd_extents_resized(daemon->extents, file, old_size);
 	if (examine(file).stx_size >= HMD_WINDOW_SIZE)
@@ -65,6 +67,8 @@ static int on_allocate(void *ctx, const struct hmfs_file *file, int mode,
 {
 	struct hmd_daemon *daemon = ctx;
 
+	if (!(mode & ~FALLOC_FL_KEEP_SIZE))
+		hmd_giga_allocating(daemon, file, offset, length);
 	return hmd_extents_allocate(daemon->extents, file, mode, offset,
 				    length);
 }

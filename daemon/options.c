@@ -31,6 +31,7 @@ struct option_spec {
 static const char *const module_names[] = { "auto", "on", "off", NULL };
 const char *const hmd_policy_names[] = { "auto", "always", "seq", "never",
 					 NULL };
+const char *const hmd_maxpage_names[] = { "2m", "1g", NULL };
 
 static int parse_choice(const struct option_spec *spec, const char *value,
 			void *field)
@@ -97,6 +98,8 @@ static int parse_path(const struct option_spec *spec, const char *value,
 static const struct option_spec specs[] = {
 	OPTION(module, parse_choice, .choices = module_names, .fixed = true),
 	OPTION(policy, parse_choice, .choices = hmd_policy_names),
+	OPTION(maxpage, parse_choice, .choices = hmd_maxpage_names,
+	       .fixed = true),
 	OPTION(budget, parse_limit),
 	OPTION(dirty_high, parse_limit),
 	OPTION(dirty_low, parse_limit),

@@ -25,11 +25,18 @@ enum hmd_policy {
 	HMD_POLICY_NEVER,
 };
 
+enum hmd_maxpage {
+	HMD_MAXPAGE_2M,
+	HMD_MAXPAGE_1G,
+};
+
 extern const char *const hmd_policy_names[];
+extern const char *const hmd_maxpage_names[];
 
 struct hmd_options {
-	unsigned int module; /* enum hmd_module_use */
-	unsigned int policy; /* enum hmd_policy */
+	unsigned int module;  /* enum hmd_module_use */
+	unsigned int policy;  /* enum hmd_policy */
+	unsigned int maxpage; /* enum hmd_maxpage */
 	unsigned int workers;
 	/* In bytes. UINT64_MAX is no limit. */
 	uint64_t budget;

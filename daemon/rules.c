@@ -92,11 +92,14 @@ static int set_page_size(struct rule *rule, const char *value)
 	if (g_ascii_isdigit(*value) &&
 	    hmd_parse_size(value, "pagesize", 0, &size))
 		return -EINVAL;
-	if (size != HMD_PAGE_SIZE && size != HMD_WINDOW_SIZE)
+	if (size != HMD_PAGE_SIZE && size != HMD_WINDOW_SIZE &&
+	    size != HMD_SPAN_SIZE)
 		return hmd_fail(-EINVAL,
-				"bad pagesize '%s'; use auto, 4k or 2m", value);
+				"bad pagesize '%s'; use auto, 4k, 2m or 1g",
+				value);
 	rule->profile.page =
 		size == HMD_PAGE_SIZE ? HMD_PAGE_SMALL : HMD_PAGE_HUGE;
+	rule->profile.giga = size == HMD_SPAN_SIZE;
 	return 0;
 }
 
@@ -224,7 +227,10 @@ static struct hmd_segment segment_from(GPtrArray *matching, uint64_t first)
 			segment.end = MIN(segment.end, rule->first);
 		} else if (first < rule->end) {
 			segment.end = MIN(segment.end, rule->end);
-			profile->page = rule->profile.page ?: profile->page;
+			if (rule->profile.page) {
+				profile->page = rule->profile.page;
+				profile->giga = rule->profile.giga;
+			}
 			profile->map = rule->profile.map ?: profile->map;
 			profile->io_size =
 				rule->profile.io_size ?: profile->io_size;

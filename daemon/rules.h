@@ -27,6 +27,8 @@ enum hmd_map_choice {
 /* Zero stands for "not given". */
 struct hmd_profile {
 	enum hmd_page_choice page;
+	/* With HMD_PAGE_HUGE: 1 GiB where that can be had. */
+	bool giga;
 	enum hmd_map_choice map;
 	uint64_t io_size;
 };

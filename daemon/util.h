@@ -11,6 +11,8 @@
 #define HMD_PAGE_SIZE ((uint64_t)4096)
 #define HMD_WINDOW_SIZE ((uint64_t)2 << 20)
 #define HMD_WINDOW_PAGES 512U
+/* A span is an aligned 1 GiB range. */
+#define HMD_SPAN_SIZE ((uint64_t)1 << 30)
 
 #define HMD_USEC ((uint64_t)1000)
 #define HMD_MSEC (1000 * HMD_USEC)

@@ -35,6 +35,7 @@
 #define HUGEMAPFS_FOP_FLAGS FOP_DONTCACHE
 
 #define hugemapfs_set_d_op set_default_d_op
+#define hugemapfs_pfn(pfn) (pfn)
 #define hugemapfs_alloc_folio(gfp, order) filemap_alloc_folio(gfp, order, NULL)
 #define hugemapfs_thp_disabled(vma) \
 	vma_thp_disabled(vma, (vma)->vm_flags, false)
@@ -96,6 +97,7 @@ static inline int hugemapfs_vfs_rename(struct dentry *old_parent,
 #elif LINUX_VERSION_MAJOR == 6 && LINUX_VERSION_PATCHLEVEL == 12
 
 #include <linux/pagevec.h>
+#include <linux/pfn_t.h>
 
 #define HUGEMAPFS_REVALIDATE_PARAMS struct dentry *dentry
 #define HUGEMAPFS_REVALIDATE_DIR NULL
@@ -110,6 +112,7 @@ static inline int hugemapfs_vfs_rename(struct dentry *old_parent,
 #define HUGEMAPFS_FOP_FLAGS ((__force fop_flags_t)0)
 
 #define hugemapfs_set_d_op(sb, ops) ((sb)->s_d_op = (ops))
+#define hugemapfs_pfn(pfn) pfn_to_pfn_t(pfn)
 #define hugemapfs_alloc_folio(gfp, order) filemap_alloc_folio(gfp, order)
 #define hugemapfs_thp_disabled(vma) vma_thp_disabled(vma, (vma)->vm_flags)
 #define hugemapfs_backing_ctx(file)                         \

@@ -7,9 +7,10 @@
 #include <linux/uaccess.h>
 
 #include "hugemapfs.h"
+#include "pud.h"
 
 #define HUGEMAPFS_RULE_FLAGS \
-	(HUGEMAPFS_RULE_SMALL_STORES | HUGEMAPFS_RULE_PROBE)
+	(HUGEMAPFS_RULE_SMALL_STORES | HUGEMAPFS_RULE_PROBE | HUGEMAPFS_RULE_1G)
 
 /* One file's rules.  They are replaced, and never changed. */
 struct hugemapfs_ranges {
@@ -180,6 +181,8 @@ static long hugemapfs_control_ioctl(struct file *file, unsigned int cmd,
 		return hugemapfs_get_counters(control, (void __user *)arg);
 	case HUGEMAPFS_IOC_SET_FILE_RULES:
 		return hugemapfs_set_file_rules(control, (void __user *)arg);
+	case HUGEMAPFS_IOC_LEND_MM:
+		return hugemapfs_shadow_adopt(control);
 	default:
 		return -ENOTTY;
 	}
@@ -219,6 +222,7 @@ void hugemapfs_control_put(struct hugemapfs_control *control)
 	xa_for_each(&control->files, ino, ranges)
 		kfree(ranges);
 	xa_destroy(&control->files);
+	hugemapfs_shadow_free(control->shadow);
 	free_percpu(control->stats);
 	kvfree(control);
 }

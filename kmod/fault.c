@@ -13,6 +13,7 @@
 #include <linux/mm.h>
 
 #include "hugemapfs.h"
+#include "pud.h"
 #include "trace.h"
 
 /* Stores to a file are tried again small until so many in a row have failed. */
@@ -318,6 +319,9 @@ int hugemapfs_mmap(struct file *file, struct vm_area_struct *vma)
 	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(file));
 	struct backing_file_ctx ctx = hugemapfs_backing_ctx(file);
 	int err;
+
+	if (hugemapfs_pud_mmap(file, vma))
+		return 0;
 
 	err = backing_file_mmap(hugemapfs_io_file(file), vma, &ctx);
 	if (err)

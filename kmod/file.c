@@ -8,6 +8,7 @@
 #include <linux/slab.h>
 
 #include "hugemapfs.h"
+#include "pud.h"
 
 /* What fcntl(F_SETFL) can change, and what else outlasts an open. */
 #define HUGEMAPFS_SETFL_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
@@ -84,6 +85,9 @@ static int hugemapfs_open(struct inode *inode, struct file *file)
 	struct path path = hugemapfs_fuse_path(file->f_path.dentry);
 	struct file *fuse;
 	int err;
+
+	if (file->f_mode & FMODE_BACKING)
+		return hugemapfs_pud_open(file);
 
 	/* The daemon first, so that it can give up a lease that it holds. */
 	fuse = dentry_open(&path, file->f_flags & HUGEMAPFS_OPEN_FLAGS,
@@ -186,8 +190,9 @@ static unsigned long hugemapfs_get_unmapped_area(struct file *file,
 						 unsigned long pgoff,
 						 unsigned long flags)
 {
-	return thp_get_unmapped_area(hugemapfs_lower_file(file), addr, len,
-				     pgoff, flags);
+	return hugemapfs_pud_area(file, len, pgoff, flags) ?:
+		       thp_get_unmapped_area(hugemapfs_lower_file(file), addr,
+					     len, pgoff, flags);
 }
 
 static long hugemapfs_ioctl(struct file *file, unsigned int cmd,

@@ -88,6 +88,8 @@ struct hugemapfs_control {
 	struct mutex files_lock;
 	unsigned int nr_files;
 	struct hugemapfs_stats __percpu *stats;
+	/* Set once, if the daemon wants 1 GiB pages.  See pud.h. */
+	struct hugemapfs_shadow *shadow;
 	struct hugemapfs_scans scans ____cacheline_aligned_in_smp;
 };
 

@@ -48,6 +48,8 @@ enum hugemapfs_mode {
 #define HUGEMAPFS_RULE_SMALL_STORES (1U << 0)
 /* With ALWAYS: one window in 32 stays small, to show how densely it is used. */
 #define HUGEMAPFS_RULE_PROBE (1U << 1)
+/* DAX: 1 GiB pages, for each aligned 1 GiB that starts under this rule. */
+#define HUGEMAPFS_RULE_1G (1U << 8)
 
 #define HUGEMAPFS_MAX_READAHEAD 64
 
@@ -103,6 +105,7 @@ struct hugemapfs_file_rules {
 
 /* X(name, description), in the order of hugemapfs_counters.value. */
 #define HUGEMAPFS_COUNTERS(X)                                                 \
+	X(faults_1g, "faults served with a 1 GiB page")                       \
 	X(faults_2m, "faults served with a 2 MiB page")                       \
 	X(faults_4k, "faults served with 4 KiB pages")                        \
 	X(windows_read, "windows read for the fault that needed them")        \
@@ -117,6 +120,10 @@ struct hugemapfs_file_rules {
 	X(waits_10ms, "longer waits, of up to 10 ms")                         \
 	X(waits_100ms, "longer waits, of up to 100 ms")                       \
 	X(waits_longer, "waits of over 100 ms")                               \
+	X(no_1g_private, "the mapping is private")                            \
+	X(no_1g_address, "the mapping cannot hold an aligned 1 GiB page")     \
+	X(no_1g_extent, "the blocks are not 1 GiB, aligned and written")      \
+	X(no_1g_busy, "the file kept changing, or memory was short")          \
 	X(fallback_policy, "the rule asks for small pages")                   \
 	X(fallback_advice, "huge pages are turned off for the mapping")       \
 	X(fallback_alignment, "the mapping does not cover an aligned window") \
@@ -154,6 +161,11 @@ struct hugemapfs_counters {
 	_IOR(HUGEMAPFS_IOC_TYPE, 3, struct hugemapfs_counters)
 #define HUGEMAPFS_IOC_SET_FILE_RULES \
 	_IOW(HUGEMAPFS_IOC_TYPE, 4, struct hugemapfs_file_rules)
+/*
+ * HUGEMAPFS_RULE_1G needs an address space for the module's own mappings.  It
+ * keeps the caller's, which should then exit.
+ */
+#define HUGEMAPFS_IOC_LEND_MM _IO(HUGEMAPFS_IOC_TYPE, 16)
 
 _Static_assert(sizeof(struct hugemapfs_rule) == 64, "ABI");
 _Static_assert(sizeof(struct hugemapfs_range) == 72, "ABI");

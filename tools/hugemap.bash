@@ -24,7 +24,7 @@ _hugemap_setting() {
 	[[ $cur == = ]] && cur=
 	case $key in
 	policy) _hugemap_offer 'auto always seq never' ;;
-	pagesize) _hugemap_offer 'auto 4k 2m' ;;
+	pagesize) _hugemap_offer 'auto 4k 2m 1g' ;;
 	map) _hugemap_offer 'eager lazy' ;;
 	config) compopt -o default 2>/dev/null ;;
 	esac

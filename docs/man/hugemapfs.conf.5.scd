@@ -35,8 +35,9 @@ A file with a mistake is refused whole, with the line and the cause.
 	_start_*-*_end_ or _start_*-*. Only the 2 MiB windows that hold these bytes.
 
 *pagesize*
-	*auto*, *4k* or *2m*. As the policies *auto*, *never* and *always*, except
-	that *2m* reads only what is touched.
+	*auto*, *4k*, *2m* or *1g*. As the policies *auto*, *never* and *always*, except
+	that *2m* reads only what is touched. *1g* is *2m*, with the pages of
+	*maxpage=1g* where they can be had.
 
 *iosize*
 	How much a miss reads: a power of two from *4k* to *8m*. Sizes below *2m* need

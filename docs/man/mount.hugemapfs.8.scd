@@ -36,6 +36,12 @@ the same mount command replaces the dead mount.
 	Which aligned 2 MiB ranges, or _windows_, get huge pages: those where it pays
 	(the default), all that are touched, those of sequential access, or none.
 
+*maxpage=2m*|*1g*
+	Experimental. With *1g*, shared mappings of DAX files get 1 GiB pages. They
+	cannot be pinned, so they cannot hold *O_DIRECT* buffers or shared futexes,
+	and must not be given to VFIO. It needs the module, and a volume made with
+	*hugemap mkfs --align 1g*.
+
 *budget=*_size_
 	The most cache that the daemon may have brought in at any time. The default is
 	*none*.

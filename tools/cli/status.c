@@ -35,6 +35,8 @@ static json_object *describe(hmd_mount_entry *mount,
 	cli_json_add_flag(report, "module", status->module);
 	cli_json_add_flag(report, "dax", status->dax);
 	cli_json_add_text(report, "policy", hmd_policy_names[status->policy]);
+	cli_json_add_text(report, "maxpage",
+			  hmd_maxpage_names[status->maxpage]);
 	json_object_object_add(report, "workers",
 			       json_object_new_uint64(status->workers));
 	add_limit(report, "budget", status->budget);

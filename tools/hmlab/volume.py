@@ -12,6 +12,7 @@ from hmlab.process import LabError, run
 
 # With a stripe unit, mkfs.xfs makes 8 or 16 groups, too small on a small volume to hold the log.
 ALIGNED_GEOMETRY = ("-d", "su=2m,sw=1,agcount=4", "-m", "reflink=0")
+GIGANTIC_GEOMETRY = ("-d", "su=1g,sw=1,agsize=3g", "-l", "su=4096", "-m", "reflink=0")
 NVME_READAHEAD_KIB = 128
 SECTOR = 512
 

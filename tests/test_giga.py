@@ -1,0 +1,401 @@
+# SPDX-License-Identifier: GPL-2.0
+"""1 GiB mappings. Zeroing a span is slow in a guest, so the tests share a volume and a file."""
+
+import errno
+import mmap
+import os
+import signal
+import struct
+import threading
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD
+from harness.probe import MAP_SHARED_VALIDATE, MAP_SYNC, READ, READ_WRITE
+from hmlab import GIB, PAGE, WINDOW, evidence
+from hmlab.mount import Mount
+from hmlab.process import run
+from hmlab.volume import GIGANTIC_GEOMETRY
+from hmlab.worker import Worker
+
+pytestmark = pytest.mark.guest
+
+# One span, two windows and a page.
+SIZE = GIB + 2 * WINDOW + PAGE
+LAST = GIB - WINDOW
+FEW_FAULTS = 8
+WINDOWS = GIB // WINDOW
+TRACING = Path("/sys/kernel/tracing")
+
+
+class User(Worker):
+    """The steps of tests/probes/gigaprobe.c."""
+
+    def __init__(self, path, length=SIZE, *, flags=mmap.MAP_SHARED, writable=True):
+        super().__init__(BUILD / "tests" / "gigaprobe")
+        self.address = self.step("map", length, flags, int(writable), path).value
+
+    def stamp(self, seed, start=0, end=GIB):
+        return self.step("stamp", seed, start, end).faults
+
+    def check(self, seed, start=0, end=GIB):
+        step = self.step("check", seed, start, end)
+        assert step.value == 0, f"{step.value} windows have the wrong stamp"
+        return step.faults
+
+    @contextmanager
+    def racing(self, safe_end=SIZE, end=SIZE):
+        self.step("race", safe_end, end)
+        self.step("lap")
+        yield
+        self.step("lap")
+        assert self.step("rest").value == 0, "stores were lost"
+
+
+def stamps(path, start=0, end=GIB):
+    """The seeds that read() finds in a range."""
+    with path.open("rb", buffering=0) as file:
+        words = {at: os.pread(file.fileno(), 8, at) for at in range(start, end, WINDOW)}
+    return {struct.unpack("Q", word)[0] - at if any(word) else 0 for at, word in words.items()}
+
+
+def make_file(path, size=SIZE):
+    path.touch()
+    os.truncate(path, size)
+    return path
+
+
+def xfs_io(path, *commands):
+    run("xfs_io", *(word for command in commands for word in ("-c", command)), path)
+
+
+def has_whole_span(lower):
+    found = evidence.extents(lower) if lower.exists() else []
+    return found and found[0].physical % GIB == found[0].offset == 0 and found[0].length >= GIB
+
+
+@pytest.fixture(scope="module")
+def pmem(volumes):
+    with volumes.fresh("dax", mkfs=GIGANTIC_GEOMETRY) as volume:
+        yield volume
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+def mount_with(pmem, scratch, stack):
+    point = scratch / "giga"
+    point.mkdir(exist_ok=True)
+    return lambda *options: stack.enter_context(Mount(pmem.path, point, "module=on", *options))
+
+
+@pytest.fixture
+def giga(mount_with):
+    return mount_with("maxpage=1g")
+
+
+@pytest.fixture
+def path(giga):
+    """The shared file, made anew if the last test took it apart."""
+    lower = giga.lower / "span"
+    if not has_whole_span(lower) or lower.stat().st_size != SIZE:
+        lower.unlink(missing_ok=True)
+        # XFS frees the blocks of a deleted file in the background.
+        run("xfs_spaceman", "-c", "prealloc -s", giga.lower)
+        make_file(giga.path / "span")
+    return giga.path / "span"
+
+
+@pytest.fixture
+def lower_path(giga, path):
+    return giga.lower / path.name
+
+
+@pytest.fixture
+def user(path, stack):
+    """A process that has stamped the span with seed 1, through a 1 GiB page."""
+    started = stack.enter_context(User(path))
+    assert started.stamp(1) <= FEW_FAULTS
+    return started
+
+
+@pytest.fixture
+def flushed(stack):
+    """flushed() gives how many pages the kernel has flushed from the CPU's caches since."""
+    if not (TRACING / "instances").exists():
+        run("mount", "-t", "tracefs", "tracefs", TRACING)
+    instance = TRACING / "instances/giga"
+    instance.mkdir()
+    stack.callback(instance.rmdir)
+    (instance / "events/fs_dax/dax_writeback_one/enable").write_text("1")
+
+    def count():
+        lines = (instance / "trace").read_text().splitlines()
+        (instance / "trace").write_text("")
+        return sum(int(line.split("pglen ")[1], 16) for line in lines if "pglen " in line)
+
+    return count
+
+
+def test_new_file_takes_one_fault_and_survives_a_crash(pmem, giga, record_property):
+    path = make_file(giga.path / "span")
+    with User(path) as user:
+        assert user.address % GIB == 0
+        assert user.check(0) <= FEW_FAULTS
+        faults = user.stamp(1)
+        assert user.stamp(1, GIB, SIZE) == 3
+        assert evidence.mappings(user.pid, path)
+        user.step("sync", 0, SIZE)
+    record_property("faults to store to every window", faults)
+    assert faults <= FEW_FAULTS
+    assert giga.status()["maxpage"] == "1g"
+    assert giga.counters()["spans_prepared"] == 1
+
+    run("xfs_io", "-x", "-c", "shutdown", pmem.path)
+    giga.unmount()
+    pmem.unmount()
+    pmem.mount()
+    assert stamps(pmem.path / "span", 0, SIZE) == {1}
+
+
+def test_default_mount_maps_the_same_file_in_windows_until_a_rule_asks(giga, path, mount_with):
+    giga.unmount()
+    plain = mount_with()
+    with User(path) as user:
+        assert user.stamp(1) >= WINDOWS
+    run("hugemap", "set", plain.path, "--rule", "big", "path=span", "pagesize=1g")
+    with User(path) as user:
+        assert user.stamp(2) <= FEW_FAULTS
+
+
+def test_threads_fault_one_span_at_once(giga, path):
+    with User(path) as user, user.racing():
+        assert user.stamp(1) <= FEW_FAULTS
+        assert user.step("child", 1, 0, GIB).value == 0
+    assert giga.counters()["faults_1g"] >= 2
+
+
+def test_fork_and_exit(user, lower_path):
+    assert user.step("child", 1, 0, GIB).value == 0
+    assert user.check(2) <= FEW_FAULTS
+    user.exit()
+    assert stamps(lower_path) == {2}
+
+
+def test_mprotect(user):
+    for prot in (0, READ, READ_WRITE):
+        user.step("protect", 0, SIZE, prot)
+    assert user.stamp(2) <= FEW_FAULTS
+    user.step("protect", WINDOW, PAGE, READ)
+    user.check(2)
+    user.stamp(3, 2 * WINDOW)
+    assert os.WTERMSIG(user.step("child", 2, WINDOW, 2 * WINDOW).value) == signal.SIGSEGV
+
+
+def test_partial_munmap(user, lower_path):
+    user.step("unmap", LAST - PAGE, PAGE)
+    assert user.check(1) >= WINDOWS - 1
+    user.stamp(2)
+    assert stamps(lower_path) == {2}
+
+
+def test_split_mapping_is_still_taken_down(user, lower_path):
+    user.step("advise", WINDOW, WINDOW, mmap.MADV_DONTFORK)
+    xfs_io(lower_path, "fsync")
+    user.check(1)
+
+
+def test_mremap(user):
+    user.step("move", SIZE, 0)
+    assert user.check(1) <= FEW_FAULTS
+    with pytest.raises(OSError, match=os.strerror(errno.EFAULT)):
+        user.step("move", 2 * GIB, 0)
+    for seed, skew in enumerate((WINDOW, PAGE), start=1):
+        user.step("move", SIZE, skew)
+        user.check(seed)
+        user.stamp(seed + 1)
+
+
+def test_private_and_read_only_mappings(giga, user, path):
+    with User(path, flags=mmap.MAP_PRIVATE) as private:
+        private.check(1)
+        private.stamp(2, 0, WINDOW)
+    assert giga.counters()["no_1g_private"] == 1
+    with User(path, writable=False) as reader:
+        assert reader.check(1) <= FEW_FAULTS
+        with pytest.raises(PermissionError):
+            reader.step("protect", 0, SIZE, READ_WRITE)
+
+
+def test_every_kind_of_sync_flushes_what_was_stored(path, lower_path, flushed):
+    with User(path, flags=MAP_SHARED_VALIDATE | MAP_SYNC) as user:
+        xfs_io(lower_path, "fsync")
+        for sync in (
+            lambda: user.step("sync", 0, GIB),
+            lambda: xfs_io(path, "fsync"),
+            lambda: xfs_io(lower_path, "fsync"),
+        ):
+            flushed()
+            assert 1 <= user.stamp(1) <= FEW_FAULTS
+            sync()
+            assert flushed() >= GIB // PAGE
+
+        user.stamp(2)
+        user.step("sync", 0, PAGE)
+        assert flushed() >= 1
+        assert 1 <= user.stamp(3) <= FEW_FAULTS
+
+
+@pytest.mark.parametrize("offset", [0, GIB, SIZE - PAGE], ids=["1g", "2m", "4k"])
+def test_first_store_after_a_load_moves_mtime(path, offset):
+    with User(path) as user:
+        user.stamp(1, offset, offset + 1)
+        user.step("sync", offset, PAGE)
+        user.check(1, offset, offset + 1)
+        os.utime(path, (0, 0))
+        user.stamp(2, offset, offset + 1)
+    assert path.stat().st_mtime > 0
+
+
+def test_freeze_holds_stores(giga, user, lower_path):
+    run("fsfreeze", "--freeze", giga.lower)
+    try:
+        user.check(1)
+        user.send("stamp", 2, 0, GIB)
+        stack = Path(f"/proc/{user.pid}/stack")
+        while "hugemapfs_" not in stack.read_text():
+            assert stamps(lower_path, 0, WINDOW) == {1}
+        assert stamps(lower_path) == {1}
+    finally:
+        run("fsfreeze", "--unfreeze", giga.lower)
+    user.receive()
+    assert stamps(lower_path) == {2}
+
+
+def test_io_with_its_buffer_in_the_same_file(user, path, lower_path):
+    for name in (path, lower_path):
+        for write in (1, 0):
+            user.stamp(1)
+            # So that the buffer faults while the call holds the inode's lock.
+            xfs_io(lower_path, f"falloc 0 {PAGE}")
+            source, target = (0, WINDOW) if write else (WINDOW, 0)
+            assert user.step("transfer", write, source, PAGE, target, name).value == PAGE
+            assert stamps(lower_path, WINDOW, 2 * WINDOW) == {1 - WINDOW}
+
+
+def test_second_mapping_writes_and_fsync_race_with_stores(user, path, lower_path):
+    with User(lower_path) as ordinary, user.racing():
+        for seed, name in enumerate((path, lower_path), start=2):
+            ordinary.stamp(seed)
+            user.check(seed)
+            ordinary.step("sync", 0, 16 * WINDOW)
+            xfs_io(name, f"pwrite -q {PAGE} {PAGE}", f"falloc 0 {PAGE}", f"truncate {SIZE}")
+            user.step("lap")
+        xfs_io(path, "fsync")
+    user.stamp(4)
+    assert stamps(lower_path) == {4}
+
+
+def test_mapping_outlives_the_daemon(giga, user, lower_path):
+    giga.kill()
+    user.step("sync", 0, PAGE)
+    assert user.stamp(2) <= FEW_FAULTS
+    assert stamps(lower_path) == {2}
+
+
+def test_swapped_extents_take_the_mapping_with_them(user, lower_path):
+    donor = make_file(lower_path.with_name("donor"))
+    xfs_io(lower_path, f"swapext {donor}")
+    user.check(0, LAST)
+    user.stamp(2, LAST)
+    assert (stamps(donor), stamps(lower_path, LAST)) == ({1}, {2})
+    donor.rename(lower_path)
+
+
+@contextmanager
+def other_file_on(volume, start, end):
+    """Give freed blocks to another file, which must keep what it writes. Yields where they lie."""
+    other = volume / "other"
+    other.touch()
+    space = os.statvfs(volume)
+    piece = GIB // 16
+    try:
+        with other.open("r+b", buffering=0) as file:
+            for at in range(0, space.f_bavail * space.f_frsize - 2 * piece, piece):
+                os.posix_fallocate(file.fileno(), at, piece)
+            physical, offset = next(
+                (window, extent.offset + window - extent.physical)
+                for extent in evidence.extents(other)
+                for window in range(start, end, WINDOW)
+                if extent.physical <= window < extent.physical + extent.length
+            )
+            os.pwrite(file.fileno(), b"\xa5" * PAGE, offset)
+            yield physical
+            assert os.pread(file.fileno(), PAGE, offset) == b"\xa5" * PAGE
+    finally:
+        os.truncate(other, 0)
+        other.unlink()
+
+
+@pytest.mark.parametrize(
+    ("operation", "through"),
+    [("fpunch", "mount"), ("fpunch", "lower"), ("truncate", "mount"), ("fcollapse", "lower")],
+)
+def test_freed_blocks_are_never_touched(giga, user, operation, through):
+    directory = giga.path if through == "mount" else giga.lower
+    lower = giga.lower / "span"
+    base = evidence.extents(lower)[0].physical
+    kept, freed = GIB // 4, GIB - GIB // 4
+    command = {
+        "fpunch": f"fpunch {kept} {freed}",
+        "truncate": f"truncate {kept}",
+        "fcollapse": f"fcollapse {kept} {freed}",
+    }[operation]
+
+    with user.racing(safe_end=kept, end=kept + 2 * WINDOW):
+        xfs_io(directory / lower.name, command)
+    with other_file_on(giga.lower, base + kept + 4 * WINDOW, base + GIB) as physical:
+        at = physical - base
+        user.check(1, 0, kept)
+        if operation != "fpunch":
+            assert os.WTERMSIG(user.step("child", 0, at, at + 1).value) == signal.SIGBUS
+            os.truncate(lower, SIZE)
+        user.check(0, at, at + 1)
+        user.stamp(2, at, at + 1)
+        assert stamps(lower, at, at + 1) == {2}
+
+
+def test_zeroing_keeps_what_is_written_meanwhile(giga):
+    path, lower_path = make_file(giga.path / "span", 0), giga.lower / "span"
+    sizing = threading.Thread(target=xfs_io, args=(path, f"falloc 0 {SIZE}"))
+    sizing.start()
+    try:
+        while lower_path.stat().st_size < SIZE:
+            assert sizing.is_alive() or lower_path.stat().st_size == SIZE
+        with User(lower_path) as writer:
+            for at in range(LAST, -1, -16 * WINDOW):
+                writer.stamp(1, at, at + 1)
+    finally:
+        sizing.join()
+    assert all(stamps(lower_path, at, at + 1) == {1} for at in range(LAST, -1, -16 * WINDOW))
+    with User(path) as user:
+        assert user.stamp(2) <= FEW_FAULTS
+
+
+def test_sparse_file_stays_sparse_and_ordinary(giga):
+    path = make_file(giga.path / "sparse", 1024 * GIB)
+    assert path.stat().st_blocks * 512 < GIB
+    with User(path, 8 * GIB) as user:
+        user.stamp(1, 0, 4 * WINDOW)
+        # A mapping with 1 GiB pages would refuse this.
+        user.step("advise", 0, WINDOW, mmap.MADV_DONTNEED)
+    assert stamps(path, 0, 4 * WINDOW) == {1}
+    counters = giga.counters()
+    assert (counters["no_1g_space"], counters["no_1g_extent"]) == (1, 1)
+    path.unlink()

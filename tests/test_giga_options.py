@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Asking for 1 GiB pages where they cannot be had."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from hmlab import GIB, MIB
+from hmlab.process import LabError, run
+from hmlab.volume import SECTOR, xfs_volume
+
+
+@pytest.mark.on("loop", "nvme", "dax-nomodule")
+def test_mount_that_can_never_have_them_is_refused(setup, mount):
+    reason = "module is not in use" if setup.dax else "not on DAX"
+    with pytest.raises(LabError, match=f"maxpage=1g, but .*{reason}"):
+        mount("maxpage=1g")
+
+
+@pytest.mark.on("dax")
+@pytest.mark.volume(size=GIB, mkfs=("-m", "reflink=1"), options="dax=always")
+def test_volume_with_reflink_is_refused(mount):
+    with pytest.raises(LabError, match="maxpage=1g, but the volume has reflink=1"):
+        mount("maxpage=1g")
+
+
+@pytest.mark.guest
+def test_misaligned_volume_is_refused(volumes, scratch):
+    disk = Path("/dev/pmem0")
+    with volumes.fresh("dax", size=GIB):
+        pass  # Nothing else has the device now.
+    run("addpart", disk, 1, 2 * MIB // SECTOR, GIB // SECTOR)
+    try:
+        with xfs_volume(Path(f"{disk}p1"), scratch / "skewed", options="dax=always") as volume:
+            result = run(
+                "mount",
+                "-t",
+                "hugemapfs",
+                "-o",
+                "maxpage=1g",
+                volume.path,
+                volume.path,
+                check=False,
+            )
+    finally:
+        run("delpart", disk, 1)
+    assert result.returncode == 32
+    assert "1 GiB boundary" in result.stderr
+
+
+@pytest.mark.on("loop")
+def test_rule_that_cannot_be_met_is_counted(mounted):
+    assert mounted.status()["maxpage"] == "2m"
+    run("hugemap", "set", mounted.path, "--rule", "big", "path=*.big", "pagesize=1G")
+    for name in ("a.big", "b.other"):
+        (mounted.path / name).touch()
+        os.truncate(mounted.path / name, GIB)
+    assert mounted.counters()["no_1g_mount"] == 1
