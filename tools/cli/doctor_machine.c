@@ -16,7 +16,7 @@
 /* With less, a stream's lead and the program's own pages push each other out. */
 #define LEAST_ROOM (64 * HMD_WINDOW_SIZE)
 /* Free memory counts as fragmented if less than this part is in huge pages. */
-#define CONTIGUOUS_DIVISOR 8
+#define CONTIGUOUS_DIVISOR 4
 /* Below this part of memory, what is free is only the kernel's reserve. */
 #define RESERVE_DIVISOR 20
 

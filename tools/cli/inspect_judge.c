@@ -6,6 +6,9 @@
 #include "daemon/util.h"
 #include "tools/cli/inspect.h"
 
+/* About so many stay free below the watermarks, while allocations fail. */
+#define RESERVED_HUGE_PAGES 64
+
 struct reason {
 	const char *name;
 	/* For the map. */
@@ -117,7 +120,8 @@ static struct reason obstacle(const struct judge *judge)
 
 	if (facts->touched > facts->room)
 		return estimator_reason(HMD_REASON_no_room);
-	if (facts->free_huge_pages < facts->touched - facts->huge &&
+	if (facts->free_huge_pages <
+		    facts->touched - facts->huge + RESERVED_HUGE_PAGES &&
 	    allocations_have_failed(mount))
 		return REASON(
 			fragmented_memory, 's',
