@@ -13,6 +13,7 @@ from harness import BUILD, DEFAULT_SETUPS, GUEST, SETUPS
 from harness.actor import Actor
 from harness.probe import Probe
 from harness.side import Side
+from harness.thin import thin_volume
 from harness.volumes import Volumes
 from hmlab.cgroup import memory_cgroup
 from hmlab.mount import Mount
@@ -172,6 +173,12 @@ def side(request, setup, mount, lower):
     """Runs the test twice: on bare XFS as its control, and on a mount with policy=always."""
     path = mount("policy=always").path if request.param == "hugemapfs" else lower
     return Side(setup, path, lower)
+
+
+@pytest.fixture
+def thin(workspace, cleanup):
+    """A volume's path and image, for harness.thin.fail_writes_to."""
+    return cleanup.enter_context(thin_volume(workspace))
 
 
 @pytest.fixture

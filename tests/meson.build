@@ -7,6 +7,13 @@ executable('gigaprobe', 'probes/gigaprobe.c',
   dependencies: [steps_dep, threads_dep],
   override_options: unsanitized)
 
+foreach name : ['crashprobe', 'raceprobe']
+  executable(name, 'probes' / name + '.c',
+    c_args: '-Wno-missing-field-initializers',
+    dependencies: threads_dep,
+    override_options: unsanitized)
+endforeach
+
 shared_module('no_passthrough', 'probes/no_passthrough.c',
   name_prefix: '',
   c_args: '-U_FORTIFY_SOURCE',

@@ -5,14 +5,12 @@ import ctypes
 import mmap
 import os
 from contextlib import ExitStack
-from pathlib import Path
 
-import pytest
-
-from harness.posix import EVERY_LAYER, PUNCH_HOLE, fallocate, opened, outcome
+from harness.posix import EVERY_LAYER, fallocate, opened, outcome
 from harness.probe import write_pattern
-from hmlab import MIB, PAGE, evidence
-from hmlab.process import libc, run, wait_for
+from harness.thin import fail_writes_to
+from hmlab import MIB, PAGE
+from hmlab.process import libc, wait_for
 
 pytestmark = EVERY_LAYER
 
@@ -86,29 +84,6 @@ def test_each_way_to_sync_reaches_the_device(setup, mounted, volume):
         before = volume.bytes_written()
         commit(path)
         assert volume.bytes_written() - before >= len(DATA), name
-
-
-@pytest.fixture
-def thin(workspace, cleanup):
-    """An XFS volume, and its fully allocated image on a tmpfs."""
-    store, path = workspace / "store", workspace / "thin"
-    run("mount", "--mkdir", "-t", "tmpfs", "tmpfs", store)
-    cleanup.callback(run, "umount", "--lazy", store)
-    image = store / "image"
-    run("truncate", "-s", 300 * MIB, image)
-    run("mkfs.xfs", "-q", image)
-    run("fallocate", "-l", 300 * MIB, image)
-    run("mount", "--mkdir", "-o", "loop", image, path)
-    cleanup.callback(run, "umount", path)
-    return path, image
-
-
-def fail_writes_to(file: Path, image: Path):
-    """Take the file's blocks out of the image, and leave no room to bring them back."""
-    with opened(image, os.O_WRONLY) as fd:
-        for extent in evidence.extents(file):
-            fallocate(fd, PUNCH_HOLE, extent.physical, extent.length)
-    run("mount", "-o", f"remount,size={image.stat().st_blocks * 512}", image.parent)
 
 
 def test_each_open_file_hears_of_a_failed_write_once(mount, thin):

@@ -7,7 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from . import bench, build, install, lint, package, packages, suite, vm
+from hmlab.campaign import PHASES
+
+from . import bench, build, crash, install, lint, package, packages, suite, vm
 from .console import GuestError
 from .host import SYSTEM_PATH, TOP, DevError, as_root
 
@@ -68,6 +70,13 @@ def _parser() -> argparse.ArgumentParser:
     job.add_argument("--only", action="append", choices=suite.PLACES, help="test only here")
     job.add_argument("command", nargs="*", metavar="ARGUMENT", help="for pytest, after --")
     job.set_defaults(job=lambda args: suite.test(args.only, args.command))
+
+    job = jobs.add_parser("crash", help="kill daemons and cut guests' power, and check the data")
+    job.add_argument("--kills", type=int, default=200, help="default: %(default)s")
+    job.add_argument("--cuts", type=int, default=20, help="default: %(default)s")
+    job.add_argument("--seed", type=int, default=1, help="default: %(default)s")
+    job.add_argument("--during", action="append", choices=PHASES, help="cut only during this")
+    job.set_defaults(job=lambda args: crash.crash(args.kills, args.cuts, args.seed, args.during))
 
     job = jobs.add_parser("lint", help="run the linters and the type checker")
     job.add_argument("--only", action="append", choices=lint.CHECKS, help="run only this check")
