@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
 
-from . import build, kernels, lint, packages, vm
+from . import build, crash, kernels, lint, packages, vm
 from .host import TOP, DevError, as_root
 
 DEFAULT_PLACES = ["native", *kernels.SOURCES]
@@ -108,6 +108,10 @@ def test(only: list[str] | None, arguments: list[str]) -> int:
         _heading("native, with ASan and UBSan")
         statuses["native"] = _native(arguments)
     statuses |= _guests([series for series in vm.KERNELS if series in places], arguments)
+
+    if not only and not arguments:
+        _heading("a power cut")
+        statuses["power cut"] = crash.crash(kills=0, cuts=1, seed=1)
 
     _heading(f"summary, after {time.monotonic() - began:.0f} s")
     results = verdicts(statuses, narrowed=bool(arguments))
