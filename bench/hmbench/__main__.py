@@ -13,14 +13,18 @@ from pathlib import Path
 from hmbench import catalog, results, runner, tables
 from hmbench.lab import lab_on, volume_of
 from hmbench.scale import SCALES
-from hmbench.sides import SIDES, Side
+from hmbench.sides import GIGANTIC, MODULE, SIDES, Side
 from hmlab import GIB
 from hmlab.process import LabError, unwind_when_stopped
 from hmlab.sandbox import build_installed, sandbox
-from hmlab.volume import Volume, loop_device, xfs_volume
+from hmlab.volume import ALIGNED_GEOMETRY, GIGANTIC_GEOMETRY, Volume, loop_device, xfs_volume
 
 LOOP_SIZE = 24 * GIB
-GUEST_MEDIA = {"nvme": ("/dev/nvme0n1", "defaults"), "pmem": ("/dev/pmem0", "dax=always")}
+GUEST_MEDIA = {
+    "nvme": ("/dev/nvme0n1", "defaults", ALIGNED_GEOMETRY),
+    "pmem": ("/dev/pmem0", "dax=always", ALIGNED_GEOMETRY),
+    "pmem-1g": ("/dev/pmem0", "dax=always", GIGANTIC_GEOMETRY),
+}
 
 
 def _sides(names: str | None) -> list[Side]:
@@ -40,8 +44,8 @@ def _volume(medium: str, scratch: Path, directory: Path | None) -> AbstractConte
     if directory:
         return nullcontext(volume_of(directory.resolve()))
     if medium in GUEST_MEDIA:
-        device, options = GUEST_MEDIA[medium]
-        return xfs_volume(Path(device), scratch / medium, options=options)
+        device, options, geometry = GUEST_MEDIA[medium]
+        return xfs_volume(Path(device), scratch / medium, mkfs=geometry, options=options)
     return _loop_volume(scratch)
 
 
@@ -51,6 +55,10 @@ def _measure_on(
     guest = os.environ.get("HUGEMAPFS_GUEST")
     scale = SCALES[args.scale]
     workloads = catalog.named(args.names) or catalog.usual(medium, scale)
+    if medium == "pmem-1g":
+        workloads = [workload for workload in workloads if medium in workload.media]
+        if not workloads:
+            return
     with (
         _volume(medium, scratch, args.dir) as volume,
         lab_on(
@@ -58,7 +66,8 @@ def _measure_on(
         ) as lab,
     ):
         runs.append(run := runner.new_run(lab, f"guest-{guest}-{medium}" if guest else "native"))
-        sides = runner.usable_sides(lab, _sides(args.sides) or runner.usual_sides(lab), run)
+        usual = [MODULE, GIGANTIC] if medium == "pmem-1g" else runner.usual_sides(lab)
+        sides = runner.usable_sides(lab, _sides(args.sides) or usual, run)
         runner.run_workloads(lab, workloads, sides, args.rounds, run)
 
 

@@ -11,7 +11,9 @@ from hmbench.scale import per_gib
 from hmbench.sides import ANONYMOUS, GIGANTIC, MADVISE, OURS, SMALL, TUNED_DAX, XFS
 from hmbench.trial import Trial, checked
 from hmbench.workload import Workload
-from hmlab import MIB, PAGE, evidence
+from hmlab import GIB, MIB, PAGE, evidence
+from hmlab.process import LabError
+from hmlab.worker import Worker
 
 PERCENTILES = (50, 99, 100)
 # Counts are for the full scale.
@@ -25,9 +27,23 @@ def thread_counts() -> list[int]:
     return [4**power for power in range(cpus) if 4**power < cpus] + [cpus]
 
 
+def size_for(trial: Trial, size: int) -> int:
+    """libpmem2 aligns a mapping to 1 GiB only from 2 GiB up."""
+    return max(size, 2 * GIB) if trial.side is GIGANTIC else size
+
+
+def huge_share(trial: Trial, worker: Worker, path: Path) -> float:
+    """Pagemap skips a mapping with 1 GiB pages. The module's counters stand in."""
+    if trial.side is GIGANTIC and trial.mount:
+        counters = trial.mount.counters()
+        if not counters["faults_1g"] or counters["faults_2m"] or counters["faults_4k"]:
+            raise LabError(f"{path} did not get 1 GiB pages")
+        return 1
+    return evidence.huge_share(worker.pid, path)
+
+
 def touch(trial: Trial) -> None:
-    # A 1 GiB page needs a file that has room for one.
-    size = max(trial.scale.minor, 2048 * MIB if trial.side is GIGANTIC else 0)
+    size = size_for(trial, trial.scale.minor)
     pages = size // PAGE
     for threads in thread_counts():
         worker = trial.start_load("micro")
@@ -36,7 +52,7 @@ def touch(trial: Trial) -> None:
 
         with trial.measure(part := f"first touch/{threads}t", pages) as timed:
             faults = min(timed.step(worker, "first-touch", threads).faults, pages)
-        trial.note(part, huge=evidence.huge_share(worker.pid, path))
+        trial.note(part, huge=huge_share(trial, worker, path))
         # A touch that faults is far slower than one that does not, so the slowest are the faults.
         for percentile in PERCENTILES:
             latency = worker.step("slowest", faults * (100 - percentile) // 100).value / 1e9
@@ -51,10 +67,23 @@ def touch(trial: Trial) -> None:
             timed.step(worker, "persist", threads, persists)
         checked(worker, "check-persisted", threads, persists)
         worker.exit()
+        if trial.side is GIGANTIC:
+            # A small volume has few aligned spans.
+            os.truncate(path, 0)
 
 
 def sweep_file(lab: Lab, path: Path) -> None:
     write_pattern(lab, path, lab.scale.sweep)
+
+
+def gigantic_sweep_file(trial: Trial) -> Path:
+    """Its extents are aligned only if it is sized through the mount."""
+    size = size_for(trial, trial.scale.sweep)
+    path = trial.new_file(size)
+    path.touch()
+    os.truncate(path, size)
+    write_pattern(trial.lab, path, size)
+    return path
 
 
 def loads(trial: Trial) -> None:
@@ -64,9 +93,9 @@ def loads(trial: Trial) -> None:
     if trial.side is ANONYMOUS:
         share = map_anonymous(worker, size)
     else:
-        path = trial.cold(sweep_file)
-        worker.step("map", size, path)
-        share = partial(evidence.huge_share, worker.pid, path)
+        path = gigantic_sweep_file(trial) if trial.side is GIGANTIC else trial.cold(sweep_file)
+        worker.step("map", size_for(trial, size), path)
+        share = partial(huge_share, trial, worker, path)
     trial.settle(lambda: checked(worker, "touch", 1), share)
     huge = share()
     spans = [MIB * 8**power for power in range(8) if MIB * 8**power < size] + [size]
@@ -87,7 +116,7 @@ WORKLOADS = [
         "libpmem2: a new file touched at a 4 KiB stride, touched again, stored to and persisted",
         touch,
         (*PAGE_SIZES, TUNED_DAX),
-        media=("loop", "pmem"),
+        media=("loop", "pmem", "pmem-1g"),
         most_rounds=3,
     ),
     Workload(
