@@ -76,20 +76,15 @@ struct hmd_window_facts {
 };
 
 /* The fields of the two, for printing. */
-#define HMD_FACTS(X)                                                           \
-	X(policy)                                                              \
-	X(advice)                                                              \
-	X(stores)                                                              \
-	X(eager_by_rule)                                                       \
-	X(lazy_by_rule)                                                        \
-	X(can_collapse)                                                        \
-	X(storable)                                                            \
-	X(direct_writer)                                                       \
-	X(reading) X(syncing) X(mostly_holes) X(read_densely_before) X(quiet)  \
-		X(span) X(touched) X(huge) X(streams) X(touches) X(promoted)   \
-			X(reused) X(cpu_time) X(misses) X(room) X(budget_left) \
-				X(free_huge_pages) X(pressure) X(miss_time)    \
-					X(window_time)
+/* clang-format off */
+#define HMD_FACTS(X) \
+	X(policy) X(advice) X(stores) X(eager_by_rule) X(lazy_by_rule) \
+	X(can_collapse) X(storable) X(direct_writer) X(reading) X(syncing) \
+	X(mostly_holes) X(read_densely_before) X(quiet) X(span) X(touched) \
+	X(huge) X(streams) X(touches) X(promoted) X(reused) X(cpu_time) \
+	X(misses) X(room) X(budget_left) X(free_huge_pages) X(pressure) \
+	X(miss_time) X(window_time)
+/* clang-format on */
 #define HMD_WINDOW_FACTS(X) X(present) X(touches) X(cached) X(dirty) X(copied)
 
 /* X(name, says yes, description) */
