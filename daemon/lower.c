@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <linux/magic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -60,10 +61,23 @@ static int open_private_copy(int dir, unsigned int attrs)
 	return fd < 0 ? -errno : fd;
 }
 
+int hmd_lower_check_volume(const char *path)
+{
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	g_autofree char *real = realpath(path, NULL);
+	g_autofree char *awaited = hmd_unmounted_volume_of(real ?: absolute);
+
+	if (!awaited)
+		return 0;
+	return hmd_fail(
+		-ENOMEDIUM,
+		"%s belongs on the volume that fstab puts at %s, which is not mounted; mount that first",
+		path, awaited);
+}
+
 int hmd_lower_open(const char *path, const struct hmd_options *options,
 		   struct hmd_lower *lower)
 {
-	g_autofree char *awaited = hmd_unmounted_volume_of(path);
 	g_autoptr(hmd_mount_entry) mount = NULL;
 	hmd_autoclose int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct statfs info;
@@ -72,11 +86,6 @@ int hmd_lower_open(const char *path, const struct hmd_options *options,
 	if (dir < 0 || fstatfs(dir, &info) || fstat(dir, &st))
 		return hmd_fail(-errno, "cannot open %s: %s", path,
 				strerror(errno));
-	if (awaited)
-		return hmd_fail(
-			-ENOMEDIUM,
-			"%s belongs on the volume that fstab puts at %s, which is not mounted; mount that first",
-			path, awaited);
 
 	mount = hmd_mount_entry_of(path);
 	if (info.f_type != XFS_SUPER_MAGIC)

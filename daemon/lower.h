@@ -21,6 +21,9 @@ struct hmd_lower {
 	unsigned int mount_attrs;
 };
 
+/* Refuses a @path, existing or not, whose volume is yet to be mounted. */
+int hmd_lower_check_volume(const char *path);
+
 /* Logs what is wrong. @path is canonical. */
 int hmd_lower_open(const char *path, const struct hmd_options *options,
 		   struct hmd_lower *lower);

@@ -231,6 +231,9 @@ static int run(const struct invocation *call)
 		if (err)
 			return err;
 	}
+	err = hmd_lower_check_volume(call->lower);
+	if (err)
+		return err;
 	source = hmd_resolve_directory(call->lower, "lower directory");
 	if (!source)
 		return -ENOENT;

@@ -113,11 +113,11 @@ def test_kernel_without_passthrough_is_refused(lower, target):
 
 
 @native
-def test_volume_that_fstab_has_not_mounted_yet_is_refused(lower, target, scratch):
-    (lower / "data").mkdir()
+@pytest.mark.parametrize("name", ["data", "."])
+def test_volume_that_fstab_has_not_mounted_yet_is_refused(lower, target, scratch, name):
     fstab = scratch / "fstab"
     fstab.write_text(f"/dev/absent {lower} xfs noauto 0 0\n")
-    command = ("env", f"LIBMOUNT_FSTAB={fstab}", *mount_command(lower / "data", target))
+    command = ("env", f"LIBMOUNT_FSTAB={fstab}", *mount_command(lower / name, target))
     assert_refused(target, *command, says=[f"at {lower}, which is not mounted"])
 
 
