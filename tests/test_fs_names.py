@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Names and directories, also while the lower tree is changed directly."""
 
+import itertools
 import os
 import shutil
 
@@ -99,11 +100,17 @@ def test_a_symlink_swapped_in_below_is_not_followed_by_the_daemon(mounted, contr
 
     results = set()
     with acting_as(USER, USER), repeating(lambda: renameat2(directory, link, RENAME_EXCHANGE)):
-        for number in range(ROUNDS):
-            for name in ("directory", "link"):
-                results.add(outcome(os.mkdir, mounted.path / name / str(number)))
-                assert outcome(os.unlink, mounted.path / name / "outside") is not None
-    assert None in results
+        numbers = itertools.count()
+
+        def race():
+            for number in itertools.islice(numbers, ROUNDS):
+                for name in ("directory", "link"):
+                    results.add(outcome(os.mkdir, mounted.path / name / str(number)))
+                    assert outcome(os.unlink, mounted.path / name / "outside") is not None
+            return None in results
+
+        # The mount may have caught both names as the link, and believes that for a second.
+        wait_for(race, "a mkdir to find the directory")
     assert os.listdir(control) == ["outside"]
 
 

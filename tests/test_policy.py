@@ -118,8 +118,9 @@ def test_policy_seq_leaves_random_access_small(mount, cold, probe):
 
 
 @native
-def test_stream_that_turns_sparse_is_no_longer_served(mounted, lower, probe):
+def test_stream_that_turns_sparse_is_no_longer_served(mounted, probe, volume):
     size = 1024 * MIB
+    before = volume.bytes_written()
     user = probe()
     user.create(mounted.path / "file", size)
     user.map(prot=READ_WRITE)
@@ -128,7 +129,7 @@ def test_stream_that_turns_sparse_is_no_longer_served(mounted, lower, probe):
         user.visit(at, PAGE, store=True)
         time.sleep(0.002)
     user.sync()
-    assert (lower / "file").stat().st_blocks * 512 < size / 2
+    assert volume.bytes_written() - before < size / 2
 
 
 @page_cache
