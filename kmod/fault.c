@@ -18,6 +18,7 @@
 
 /* Stores to a file are tried again small until so many in a row have failed. */
 #define HUGEMAPFS_MAX_REFUSALS 256
+#define HUGEMAPFS_MAX_REFAULTS 8
 
 static const struct vm_operations_struct *hugemapfs_lower_ops(
 	const struct vm_fault *vmf)
@@ -274,7 +275,12 @@ static vm_fault_t hugemapfs_page_mkwrite(struct vm_fault *vmf)
 
 		hugemapfs_decide(vmf, &plan);
 		hugemapfs_check_space(vmf, &plan);
-		if (plan.split)
+		/*
+ * An instruction that loads from the page too may map it again
+ * for reading, and never reach ->fault() as a store.
+ */
+		if (plan.split &&
+		    atomic_add_unless(&hi->refaults, 1, HUGEMAPFS_MAX_REFAULTS))
 			return hugemapfs_refault(vmf);
 	}
 
@@ -285,6 +291,8 @@ static vm_fault_t hugemapfs_page_mkwrite(struct vm_fault *vmf)
 		return hugemapfs_refault(vmf);
 	if ((ret & VM_FAULT_LOCKED) && atomic_read(&hi->refused_stores))
 		atomic_set(&hi->refused_stores, 0);
+	if (atomic_read(&hi->refaults))
+		atomic_set(&hi->refaults, 0);
 	return ret;
 }
 

@@ -124,6 +124,8 @@ struct hugemapfs_inode {
 	atomic_t direct_writes;
 	/* Stores to huge folios that XFS has failed since one last succeeded. */
 	atomic_t refused_stores;
+	/* Stores sent back to be split since the last one that went through. */
+	atomic_t refaults;
 	/* It has been mapped as code. */
 	bool executed;
 	struct inode vfs_inode;

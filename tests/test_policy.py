@@ -65,6 +65,7 @@ def let_the_daemon_act(mounted, probe, found):
         if CAN_COLLAPSE:
             work_until_huge(user)
         else:
+            user.verify()
             wait_for(lambda: mounted.counters()["mappings_found"] > found, "the witness")
     witness.unlink()
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import BUILD
+from harness import BUILD, GUEST
 from harness.module import module_counters
 from hmlab import MIB
 from hmlab.process import PATIENCE, run
@@ -18,6 +18,12 @@ RIVALS = ["truncate", "punch", "mremap", "fork", "direct", "reclaim", "populate"
 WRONG_DATA = 1
 
 policies = pytest.mark.parametrize("policy", ["always", "auto"])
+
+
+@pytest.fixture(autouse=True)
+def _skip_where_xfs_hangs(setup):
+    if setup.dax and GUEST != "6.12":
+        pytest.skip("Linux 7.3 hangs on bare XFS too, when a DAX truncate races these faults")
 
 
 @contextmanager
