@@ -105,6 +105,9 @@ static int perform(const struct hmd_job *job, struct hmd_stand_in *stand_in,
 	default:
 		if (hmd_file_has_direct_writer(job->ticket->file))
 			return -ETXTBSY;
+		if (job->afresh &&
+		    !advise_mapper(job, HMD_WINDOW_SIZE, MADV_PAGEOUT))
+			hmd_folio_run(HMD_TASK_DROP, fd, job->window);
 		return hmd_stand_in_run(stand_in, placement, job->task, fd, job->window) ?:
 			       advise_mapper(job, HMD_WINDOW_SIZE,
 					     HMD_MADV_COLLAPSE);

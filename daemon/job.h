@@ -26,6 +26,8 @@ struct hmd_job {
 	uint64_t address;
 	/* It brings the window in, and so mostly waits for the device. */
 	bool reads;
+	/* Drop what is cached first: one read costs less than pieces and a copy. */
+	bool afresh;
 	/* Set by hmd_workers_submit(). */
 	struct hmd_ticket *ticket;
 };

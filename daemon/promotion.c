@@ -13,6 +13,8 @@ static void order_promotion(struct hmd_round *round, struct hmd_window *window,
 		.task = HMD_TASK_PROMOTE,
 		.window = window->index,
 		.reads = facts->cached < HMD_WINDOW_PAGES,
+		.afresh = reason == HMD_REASON_missed && !facts->dirty &&
+			  facts->cached <= HMD_WINDOW_PAGES * 3 / 4,
 	};
 
 	/*
