@@ -78,7 +78,8 @@ static void G_GNUC_NORETURN serve(int socket, char *cgroup)
 	/* Holding /dev/fuse would hide the daemon's death from the kernel. */
 	dup2(socket, STDIN_FILENO);
 	close_range(STDIN_FILENO + 1, ~0U, 0);
-	prctl(PR_SET_NAME, "hugemapd-fill");
+	/* AddressSanitizer's prctl() takes a lock, which the fork may have copied. */
+	syscall(SYS_prctl, PR_SET_NAME, "hugemapd-fill");
 	/* Should the cgroup run out of memory, spare the program. */
 	write_text(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
 
