@@ -9,14 +9,17 @@ from pathlib import Path
 import pytest
 
 from harness import CAN_COLLAPSE
+from harness.memory import fragmented_memory
 from harness.probe import write_pattern
-from harness.reports import AWKWARD, as_nobody, mapper, ranges, report, verdicts
+from harness.reports import AWKWARD, as_nobody, mapper, ranges, report, verdicts, wait_for_reason
 from harness.side import Side
 from harness.volumes import GUEST_DEVICES
 from hmlab import GIB, KIB, MIB, WINDOW
 from hmlab.mount import Mount
 from hmlab.process import run
 from hmlab.volume import SECTOR, xfs_volume
+
+MADV_POPULATE_READ = 22
 
 native = pytest.mark.on("loop")
 
@@ -72,20 +75,27 @@ def test_prescribed_commands_work_whatever_the_name(mount, control):
 
 
 @native
-def test_small_cgroup_and_fragmented_memory(cgroup, control):
-    """Fragmenting a machine for real takes all of its memory, so /proc only says that it is."""
-    (control / "buddyinfo").write_text("Node 0, zone   Normal 9 0 0 0 0 0 0 0 990 3 1 \n")
-    (control / "meminfo").write_text(
-        "MemTotal: 4194304 kB\nMemFree: 1048576 kB\nMemAvailable: 1048576 kB\n"
-    )
-    script = """
-        echo $$ >"$0/cgroup.procs"
-        for name in buddyinfo meminfo; do mount --bind "$1/$name" "/proc/$name"; done
-        exec hugemap doctor"""
+def test_small_cgroup_is_named(cgroup):
     group = cgroup(100 * MIB)
-    text = run("unshare", "--mount", "sh", "-ec", script, group.path, control, check=False).stdout
-    assert "fragmented: 1G is free, but only 10M of it" in text
-    assert f"too small: {group.path}" in text
+    script = 'echo $$ >"$0/cgroup.procs"; exec hugemap doctor'
+    assert f"too small: {group.path}" in run("sh", "-ec", script, group.path, check=False).stdout
+
+
+@pytest.mark.on("nvme")
+def test_fragmented_memory_is_named_by_doctor_and_by_inspect(huge, lower, probe):
+    size = 64 * WINDOW
+    run("truncate", "--size", size, lower / "file")
+    user = mapper(probe, huge.path / "file")
+    with fragmented_memory():
+        finding = verdicts()["memory"]
+        user.advise(MADV_POPULATE_READ)
+        mapping = wait_for_reason(user, "fragmented_memory")
+        user.unmap()
+    assert (finding["verdict"], finding["finding"][:10]) == ("problem", "fragmented")
+    assert mapping["reasons"].keys() <= {"huge", "untouched", "fragmented_memory"}
+
+    run("sh", "-c", finding["fix"])
+    assert verdicts()["memory"]["verdict"] == "ok"
 
 
 @pytest.mark.on("nvme-nomodule")

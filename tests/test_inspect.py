@@ -12,10 +12,19 @@ from hypothesis import strategies as st
 from harness import CAN_COLLAPSE
 from harness.probe import READ_WRITE, write_pattern
 from harness.properties import seeded
-from harness.reports import AWKWARD, AWKWARD_SHOWN, as_nobody, mapper, mapping_of, ranges, report
+from harness.reports import (
+    AWKWARD,
+    AWKWARD_SHOWN,
+    as_nobody,
+    mapper,
+    mapping_of,
+    ranges,
+    report,
+    wait_for_reason,
+)
 from harness.side import Side
 from hmlab import MIB, PAGE, WINDOW, evidence
-from hmlab.process import run, wait_for
+from hmlab.process import run
 from hmlab.volume import evict
 
 SIZE = 4 * WINDOW
@@ -84,17 +93,6 @@ def test_ranges_tile_any_mapping_and_agree_with_the_page_tables(mount, lower, pr
         assert mapping["mapped_2m"] == mapping["reasons"].get("huge", {"bytes": 0})["bytes"] == huge
 
     check()
-
-
-def wait_for_reason(user, reason, work):
-    def named():
-        work()
-        seen.append(mapping_of(user))
-        return reason in seen[-1]["reasons"]
-
-    seen = []
-    wait_for(named, f"inspect to say {reason}")
-    return seen[-1]
 
 
 @pytest.mark.on("loop", "nvme")

@@ -4,7 +4,7 @@
 import json
 import os
 
-from hmlab.process import run
+from hmlab.process import run, wait_for
 
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 AWKWARD = os.fsdecode(b"a \"b' $(c)\\\n\x1b[2J\xff")
@@ -31,6 +31,17 @@ def mapper(probe, path, *, cgroup=None, **how):
 def mapping_of(user):
     ((mapping,),) = (file["mappings"] for file in report("inspect", "--pid", user.pid))
     return mapping
+
+
+def wait_for_reason(user, reason, work=lambda: None):
+    def named():
+        work()
+        seen.append(mapping_of(user))
+        return reason in seen[-1]["reasons"]
+
+    seen = []
+    wait_for(named, f"inspect to say {reason}")
+    return seen[-1]
 
 
 def ranges(inspected):
