@@ -255,6 +255,7 @@ struct inode *hugemapfs_iget(struct super_block *sb, struct inode *fuse);
 void hugemapfs_refresh(struct inode *inode);
 void hugemapfs_refresh_locked(struct inode *inode);
 int hugemapfs_refresh_fuse(struct dentry *dentry);
+int hugemapfs_begin_attr_change(struct dentry *dentry);
 
 /* io.c */
 ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter);

@@ -109,6 +109,16 @@ int hugemapfs_refresh_fuse(struct dentry *dentry)
 				 AT_STATX_FORCE_SYNC);
 }
 
+/*
+ * Both layers judge who may change attributes by a cached owner, and the daemon
+ * does not judge.  On success, the caller owes FUSE's mount mnt_drop_write().
+ */
+int hugemapfs_begin_attr_change(struct dentry *dentry)
+{
+	return hugemapfs_refresh_fuse(dentry) ?:
+		       mnt_want_write(hugemapfs_fuse_path(dentry).mnt);
+}
+
 static int hugemapfs_permission(struct mnt_idmap *idmap, struct inode *inode,
 				int mask)
 {
@@ -158,10 +168,7 @@ static int hugemapfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry,
 		fuse_attr.ia_file = hugemapfs_fuse_file(attr->ia_file);
 	}
 
-	err = hugemapfs_refresh_fuse(dentry);
-	if (err)
-		return err;
-	err = mnt_want_write(fuse.mnt);
+	err = hugemapfs_begin_attr_change(dentry);
 	if (err)
 		return err;
 	inode_lock(d_inode(fuse.dentry));

@@ -85,11 +85,7 @@ int hugemapfs_set_acl(struct mnt_idmap *idmap, struct dentry *dentry,
 	const char *name = posix_acl_xattr_name(type);
 	int err;
 
-	/* Both layers judge by a cached owner, and the daemon does not judge. */
-	err = hugemapfs_refresh_fuse(dentry);
-	if (err)
-		return err;
-	err = mnt_want_write(fuse.mnt);
+	err = hugemapfs_begin_attr_change(dentry);
 	if (err)
 		return err;
 	if (acl)

@@ -3,11 +3,13 @@
 
 import errno
 import os
+import re
 import resource
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -32,6 +34,7 @@ pytestmark = pytest.mark.on("loop")
 
 # More than the daemon has request threads.
 CROWD = 300
+TRACING = Path("/sys/kernel/tracing")
 
 
 @pytest.fixture
@@ -75,6 +78,37 @@ def test_holder_is_named(paths, actor):
         assert obstacle(fd, "posix", READ, 0, 11) == (WRITE, 10, 5, holders[0].pid)
         assert obstacle(fd, "posix", READ, 24, 0) == (WRITE, 20, 5, holders[1].pid)
         assert obstacle(fd, "posix", WRITE, 15, 5) is None
+
+
+@contextmanager
+def traced_owners():
+    """owners() lists each request's flc_owner, as XFS's inode and then the module return it."""
+    if not (TRACING / "instances").exists():
+        run("mount", "-t", "tracefs", "tracefs", TRACING)
+    if not (TRACING / "kprobe_events").exists():
+        pytest.skip("this kernel has no kprobes")
+    switch = TRACING / "events/kprobes/enable"
+    (TRACING / "kprobe_events").write_text(
+        "r posix_test_lock owner=+72($arg2):x64\nr hugemapfs_lock owner=+72($arg3):x64\n"
+    )
+    switch.write_text("1")
+    try:
+        yield lambda: re.findall(r"owner=(\w+)", (TRACING / "trace").read_text())
+    finally:
+        switch.write_text("0")
+        (TRACING / "kprobe_events").write_text("")
+
+
+@pytest.mark.on("nvme")
+def test_getlk_keeps_the_owner_of_the_conflicting_lock(paths, actor):
+    """The VFS hands that owner to the lock's manager, such as nfsd, when it frees the request."""
+    holder = actor()
+    holder(try_lock, holder(os.open, paths[1], os.O_RDWR), "posix", WRITE, 0, 1)
+    with opened(paths[0], os.O_RDONLY) as fd, traced_owners() as owners:
+        assert obstacle(fd, "posix", READ, 1, 1) is None
+        assert obstacle(fd, "posix", READ, 0, 1) == (WRITE, 0, 1, holder.pid)
+        _, ours, theirs, returned = owners()
+    assert returned == theirs != ours
 
 
 def test_read_lock_leaves_a_program_runnable(mounted):

@@ -15,6 +15,7 @@ from hmlab.process import run
 pytestmark = EVERY_LAYER
 
 USER, GROUP, TEAM, STRANGER = 4001, 4002, 4003, 4004
+ACCESS_ACL = "system.posix_acl_access"
 CAPABILITY = "security.capability"
 CAP_NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
 
@@ -166,6 +167,21 @@ def test_acls_grant_and_deny(mounted):
         run("setfacl", "-m", f"u:{STRANGER}:{entry}", path)
         with acting_as(STRANGER, TEAM):
             assert outcome(path.read_bytes) == expected
+
+
+@pytest.mark.on("nvme")
+def test_former_owner_cannot_set_an_acl(mounted):
+    path = make_file(mounted.path / "file", 0o640)
+    run("setfacl", "-m", f"u:{STRANGER}:rw", path)
+    acl = os.getxattr(path, ACCESS_ACL)
+    os.chown(path, USER, GROUP)
+    with opened(path, os.O_RDONLY) as fd:
+        with acting_as(USER, GROUP):
+            os.setxattr(fd, ACCESS_ACL, acl)
+        os.chown(mounted.lower / "file", 0, 0)
+        with acting_as(USER, GROUP):
+            assert outcome(os.setxattr, fd, ACCESS_ACL, acl) == "EPERM"
+            assert outcome(os.removexattr, fd, ACCESS_ACL) == "EPERM"
 
 
 def test_trusted_xattrs_are_listed_to_root_alone(mounted):
