@@ -88,7 +88,7 @@ static void on_make_way(void *ctx, uint64_t ino)
 	hmd_extents_make_way(daemon->extents, ino);
 }
 
-static void on_closed(void *ctx, uint64_t ino, bool last)
+static void on_closed(void *ctx, uint64_t ino)
 {
 	struct hmd_daemon *daemon = ctx;
 

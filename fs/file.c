@@ -60,13 +60,11 @@ static int start_open(fuse_req_t req, struct hmfs_inode *inode, int *fd,
 static void end_open(struct hmfs *fs, fuse_req_t req, struct hmfs_open *file)
 {
 	struct hmfs_inode *inode = file->inode;
-	bool last;
 
 	g_mutex_lock(&inode->lock);
 	g_queue_unlink(&inode->opens, &file->link);
 	inode->writers -= hmfs_opens_for_writing(file->flags);
-	last = g_queue_is_empty(&inode->opens);
-	if (last) {
+	if (g_queue_is_empty(&inode->opens)) {
 		if (req)
 			fuse_passthrough_close(req, inode->backing_id);
 		inode->backing_id = 0;
@@ -76,7 +74,7 @@ static void end_open(struct hmfs *fs, fuse_req_t req, struct hmfs_open *file)
 
 	g_free(file);
 	if (fs->observer.closed)
-		fs->observer.closed(fs->observer.ctx, inode->ino, last);
+		fs->observer.closed(fs->observer.ctx, inode->ino);
 }
 
 /*

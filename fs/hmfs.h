@@ -48,10 +48,10 @@ struct hmfs_observer {
 	/* An O_NONBLOCK open has met a lease. Returns once ours, if any, is gone. */
 	void (*make_way)(void *ctx, uint64_t ino);
 	/*
-	 * Once for each @opened. After the @last one the filesystem holds no
+	 * Once for each @opened. After a file's last one the filesystem holds no
 	 * descriptor of the file, but mappings of it may live on.
 	 */
-	void (*closed)(void *ctx, uint64_t ino, bool last);
+	void (*closed)(void *ctx, uint64_t ino);
 	/*
 	 * An ioctl of type HMFS_CONTROL_TYPE, on a file or a directory. @arg
 	 * has _IOC_SIZE(@cmd) bytes, zeroed unless the command writes them.
