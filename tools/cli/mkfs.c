@@ -158,6 +158,9 @@ static int format(const char *path, uint64_t size, uint64_t alignment)
 		return CLI_EXIT_OK;
 	}
 	execvp(words[0], words);
+	/* Debian keeps it out of an ordinary user's PATH. */
+	if (errno == ENOENT)
+		execv("/sbin/mkfs.xfs", words);
 	return hmd_fail(CLI_EXIT_FAILURE,
 			"cannot run mkfs.xfs: %s; it comes with xfsprogs",
 			strerror(errno));
