@@ -97,8 +97,9 @@ Writes files out, and drops from the cache what nobody maps.
 ## hugemap run [--] program [argument...]
 
 Runs a program with a library preloaded that tells the daemon of each mapping as
-it is made. The exit status is the program's own, or 126 for a static, setuid or
-32-bit program.
+it is made. The exit status is the program's own; or 125 if *hugemap* fails, 126
+for a program that cannot run or is static, setuid or 32-bit, and 127 for one
+that is not found.
 
 *--heap* _directory_
 	Keep each allocation of 1 MiB or more in an unlinked file there, so that the
