@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "daemon/util.h"
+#include "kmod/hugemapfs_uapi.h"
 
 /* To allocate a huge page and copy a window into it; more if none is free. */
 #define COPY_TIME (400 * HMD_USEC)
@@ -38,7 +39,6 @@
 #define SHORT_RUN 256
 #define PROBE_EVERY_IN_SHORT_RUN 64
 #define PROBE_EVERY 256
-#define EAGER_PROBE_EVERY 32
 
 #define REASON_ENTRY(name, yes, description) { #name, description, yes },
 static const struct {
@@ -252,7 +252,7 @@ struct hmd_verdict hmd_estimate_eager(const struct hmd_facts *facts)
 bool hmd_is_eager_probe(const struct hmd_facts *facts, uint64_t window)
 {
 	return !facts->eager_by_rule && !asked_for(facts) &&
-	       window % EAGER_PROBE_EVERY == EAGER_PROBE_EVERY - 1;
+	       window % HUGEMAPFS_PROBE_EVERY == HUGEMAPFS_PROBE_EVERY - 1;
 }
 
 bool hmd_may_sample_stores(const struct hmd_facts *facts)

@@ -36,8 +36,10 @@ struct hugemapfs_scan {
 	/* Stands for the mapping, and for loads or stores. */
 	unsigned long owner;
 	pgoff_t window;
-	/* How many windows it has passed before that one. */
-	unsigned long run;
+	/* How many windows it has passed before that one; 0 once it has ended. */
+	long run;
+	/* How far behind lies the last window that it has finished.  See scan.c. */
+	int lag;
 	/* Its owner had no other when it started. */
 	bool alone;
 };

@@ -46,8 +46,9 @@ enum hugemapfs_mode {
 
 /* A store that is not part of a scan gets 4 KiB, even from a clean huge folio. */
 #define HUGEMAPFS_RULE_SMALL_STORES (1U << 0)
-/* With ALWAYS: one window in 32 stays small, to show how densely it is used. */
+/* With ALWAYS: one window in so many stays small, to show how densely it is used. */
 #define HUGEMAPFS_RULE_PROBE (1U << 1)
+#define HUGEMAPFS_PROBE_EVERY 32
 /* DAX: 1 GiB pages, for each aligned 1 GiB that starts under this rule. */
 #define HUGEMAPFS_RULE_1G (1U << 8)
 

@@ -8,7 +8,6 @@
 
 /* Where all is huge, so many cached windows before a fault make it a scan. */
 #define HUGEMAPFS_SCAN_HISTORY 2
-#define HUGEMAPFS_PROBE_EVERY 32
 /* The last of a volume's space is not spent on windows that may stay sparse. */
 #define HUGEMAPFS_RESERVE_SHARE 32
 #define HUGEMAPFS_MIN_RESERVE SZ_32M
@@ -80,8 +79,9 @@ static unsigned int hugemapfs_reach(const struct vm_fault *vmf,
 	if (vma->vm_flags & VM_RAND_READ)
 		return 0;
 	if (scan)
-		return min_t(unsigned long, plan->rule.readahead,
-			     scan->run - 1);
+		return scan->lag > 0 ? min_t(long, plan->rule.readahead,
+					     scan->run - 1) :
+				       0;
 	if ((vma->vm_flags & VM_SEQ_READ) || hugemapfs_follows_huge(vmf))
 		return plan->rule.readahead;
 	return 0;

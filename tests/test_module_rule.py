@@ -93,6 +93,11 @@ def test_scans_end_huge(mounted, lower, mapper, volume, record_property):
     scan("fill by 4 threads", lambda user: user.fill(threads=4))
     evict(beneath)
     assert scan("cold read", lambda user: user.verify()) < LARGE + WINDOW
+    evict(beneath)
+    scan("backwards", lambda user: user.retreat(LARGE))
+    scan("rewrite in backward pieces", lambda user: user.retreat(MIB + PAGE, store=True))
+    evict(beneath)
+    scan("read in backward pieces", lambda user: user.retreat(WINDOW + PAGE))
     scan("rewrite", lambda user: user.fill(seed=2))
     cache_small(beneath)
     assert scan("read, cached small", lambda user: user.verify(seed=2)) < LARGE / 4
@@ -108,6 +113,17 @@ def test_strided_stores_leave_holes(mounted, lower, mapper, prefix, waste):
             user.visit(at, PAGE, store=True)
         user.sync()
     assert allocated(path) < (prefix + waste + 1) * WINDOW
+
+
+@pytest.mark.parametrize("stride", [WINDOW, 2 * WINDOW])
+def test_scan_that_turns_sparse_is_no_longer_read_ahead(mounted, lower, mapper, stride):
+    path = holes(lower / "file", LARGE)
+    user = mapper(mounted.path / "file")
+    with mounted.paused():
+        user.step("visit", 0, 0, 3 * WINDOW, 0)
+        for at in range(3 * WINDOW, LARGE, stride):
+            user.step("visit", 0, at, PAGE, 0)
+    assert 3 * WINDOW < evidence.cached_bytes(path) < 16 * WINDOW
 
 
 def test_random_misses_read_a_page_each(mounted, lower, mapper, cgroup, volume, record_property):

@@ -87,6 +87,10 @@ class Probe(Worker):
         """Read a part of the mapping, or store to it."""
         return _intact(self.step("visit", seed, start, size, int(store)))
 
+    def retreat(self, piece, *, store=False, seed=SEED):
+        """Go through the mapping piece by piece, and through each piece backwards."""
+        return _intact(self.step("retreat", seed, piece, int(store)))
+
     def load(self, count, *, seed=SEED):
         """Load words at random."""
         return _intact(self.step("load", seed, count))

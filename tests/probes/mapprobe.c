@@ -250,6 +250,23 @@ static int64_t step_visit(const struct step_args *args)
 			   file_offset + at);
 }
 
+/* retreat SEED PIECE STORE: visits the pieces in order, each from its end. */
+static int64_t step_retreat(const struct step_args *args)
+{
+	struct step_args page = { .number = { args->number[0], 0, PAGE,
+					      args->number[2] } };
+	int64_t wrong = 0;
+
+	for (uint64_t start = 0; start < length; start += args->number[1]) {
+		page.number[1] = MIN(start + args->number[1], length);
+		while (page.number[1] > start) {
+			page.number[1] -= PAGE;
+			wrong += step_visit(&page);
+		}
+	}
+	return wrong;
+}
+
 /* shuffle SEED SLICE ORDER: copies out every slice once, in a random order. */
 static int64_t step_shuffle(const struct step_args *args)
 {
@@ -346,17 +363,29 @@ static int64_t step_nothing(const struct step_args *args)
 int main(void)
 {
 	static const struct step steps[] = {
-		{ "open", 1, step_open },	  { "close", 0, step_close },
-		{ "truncate", 1, step_truncate }, { "write", 4, step_write },
-		{ "read", 3, step_read },	  { "map", 5, step_map },
-		{ "remap", 1, step_remap },	  { "unmap", 0, step_unmap },
-		{ "advise", 2, step_advise },	  { "sync", 0, step_sync },
-		{ "fork", 1, step_fork },	  { "fill", 2, step_fill },
-		{ "verify", 1, step_verify },	  { "visit", 4, step_visit },
-		{ "shuffle", 3, step_shuffle },	  { "load", 2, step_load },
-		{ "work", 1, step_work },	  { "store", 3, step_store },
-		{ "paste", 0, step_paste },	  { "call", 1, step_call },
-		{ "nothing", 0, step_nothing },	  { 0 },
+		{ "open", 1, step_open },
+		{ "close", 0, step_close },
+		{ "truncate", 1, step_truncate },
+		{ "write", 4, step_write },
+		{ "read", 3, step_read },
+		{ "map", 5, step_map },
+		{ "remap", 1, step_remap },
+		{ "unmap", 0, step_unmap },
+		{ "advise", 2, step_advise },
+		{ "sync", 0, step_sync },
+		{ "fork", 1, step_fork },
+		{ "fill", 2, step_fill },
+		{ "verify", 1, step_verify },
+		{ "visit", 4, step_visit },
+		{ "shuffle", 3, step_shuffle },
+		{ "load", 2, step_load },
+		{ "work", 1, step_work },
+		{ "store", 3, step_store },
+		{ "paste", 0, step_paste },
+		{ "call", 1, step_call },
+		{ "nothing", 0, step_nothing },
+		{ "retreat", 3, step_retreat },
+		{ 0 },
 	};
 
 	return steps_serve(steps);
