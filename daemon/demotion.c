@@ -125,7 +125,7 @@ void hmd_judge_stores(struct hmd_round *round)
 		return;
 	/* Behind a stream, the dirty windows are a row. Commits leave none. */
 	if (round->now < mapping->streaming_until &&
-	    hmd_cache_stat(round->fd, mapping->stream_at - 1, 1).dirty) {
+	    hmd_cache_stat(round->fd, mapping->behind_stream, 1).dirty) {
 		mapping->suspicion = 0;
 		return;
 	}

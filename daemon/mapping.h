@@ -43,8 +43,8 @@ struct hmd_mapping {
 
 	/* How many windows it has gone through in order. */
 	uint64_t streamed;
-	/* Where a stream was last seen, and until when it counts as alive. */
-	uint64_t stream_at;
+	/* The window that a stream last left, and until when it counts as alive. */
+	uint64_t behind_stream;
 	uint64_t streaming_until;
 	bool read_densely;
 

@@ -65,6 +65,7 @@ pid_t hmd_proc_thread_group(pid_t tid)
 int hmd_proc_activity(pid_t pid, struct hmd_activity *activity)
 {
 	hmd_autoclose int fd = hmd_proc_open(pid, "stat");
+	uint64_t tick = HMD_SEC / sysconf(_SC_CLK_TCK);
 	uint64_t fields[STAT_PROCESSOR + 1];
 	char text[1024];
 	ssize_t size;
@@ -85,9 +86,9 @@ int hmd_proc_activity(pid_t pid, struct hmd_activity *activity)
 
 	activity->major_faults = fields[STAT_MAJOR_FAULTS];
 	activity->faults = fields[STAT_MINOR_FAULTS] + activity->major_faults;
+	activity->user_time = fields[STAT_USER_TICKS] * tick;
 	activity->cpu_time =
-		(fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) *
-		(HMD_SEC / sysconf(_SC_CLK_TCK));
+		activity->user_time + fields[STAT_SYSTEM_TICKS] * tick;
 	activity->cpu = (int)fields[STAT_PROCESSOR];
 	return 0;
 }

@@ -14,6 +14,7 @@ struct hmd_activity {
 	uint64_t faults;
 	uint64_t major_faults;
 	uint64_t cpu_time;
+	uint64_t user_time;
 	/* The processor that it last ran on. */
 	int cpu;
 };

@@ -9,6 +9,13 @@
 #define STREAM_PAUSE HMD_SEC
 #define RECENTLY (50 * HMD_MSEC)
 
+struct stream {
+	const struct hmd_window *head;
+	uint64_t run;
+	/* 1 forwards, -1 backwards. */
+	int64_t step;
+};
+
 static bool has_module(const struct hmd_round *round)
 {
 	return round->scene->daemon->module_fd >= 0;
@@ -30,90 +37,102 @@ static void fill(struct hmd_round *round, uint64_t run, uint64_t window)
 	hmd_round_submit(round, job);
 }
 
+/* The index of the window that lies so far ahead of a stream. */
+static uint64_t ahead_of(const struct stream *stream, int64_t distance)
+{
+	return stream->head->index + stream->step * distance;
+}
+
 /*
  * If the program's own readahead gets to a window first, the window stays
  * small. So the lead is topped up when half of it is used, not when it is out.
  */
-static void lead(struct hmd_round *round, const struct hmd_window *head,
+static void lead(struct hmd_round *round, const struct stream *stream,
 		 uint64_t windows, bool note_passing)
 {
-	uint64_t end = MIN(head->index + 1 + windows, round->span.end);
+	uint64_t head = stream->head->index;
+	int64_t last =
+		MIN(windows, stream->step > 0 ? round->span.end - 1 - head :
+						head - round->span.first);
 	/* From a small window, the program's readahead gets to the next first. */
-	uint64_t at = head->index + (head->huge ? 1 : 2);
+	int64_t distance = stream->head->huge ? 1 : 2;
 
-	while (at < end && hmd_cache_begun(round->fd, at))
-		at++;
-	if (at > head->index + 1 + windows / 2)
+	while (distance <= last &&
+	       hmd_cache_begun(round->fd, ahead_of(stream, distance)))
+		distance++;
+	if ((uint64_t)distance > 1 + windows / 2)
 		return;
 
-	for (; at < end; at++) {
+	for (; distance <= last; distance++) {
+		uint64_t at = ahead_of(stream, distance);
+
 		if (hmd_cache_begun(round->fd, at))
 			continue;
 		/* The module reads ahead by itself. */
 		if (!has_module(round))
-			fill(round, head->run, at);
+			fill(round, stream->run, at);
 		if (note_passing)
 			hmd_window_set_add(&round->mapping->passing, at);
 	}
 }
 
 /* Only windows that the scan itself brought in, and has gone past. */
-static void drop_behind(struct hmd_round *round, const struct hmd_window *head)
+static void drop_behind(struct hmd_round *round, const struct stream *stream)
 {
 	struct hmd_mapping *mapping = round->mapping;
 	const struct hmd_window *first = hmd_window_of(mapping->windows, 0);
 
-	for (const struct hmd_window *window = head;
-	     window >= first && head->index - window->index <= head->run;
-	     window--) {
+	for (int64_t i = stream->head - first;
+	     i >= 0 && i < mapping->windows->len; i -= stream->step) {
+		uint64_t index = first[i].index;
+		uint64_t behind = (stream->head->index - index) * stream->step;
 		struct hmd_job job = {
 			.task = HMD_TASK_DROP,
-			.window = window->index,
-			.address =
-				hmd_vma_address(&mapping->vma, window->index),
+			.window = index,
+			.address = hmd_vma_address(&mapping->vma, index),
 		};
 
-		if (head->index - window->index > KEEP_BEHIND &&
-		    hmd_window_set_has(mapping->passing, window->index) &&
-		    hmd_round_submit(round, job))
-			hmd_window_set_remove(mapping->passing, window->index);
-		if (window == first)
+		if (behind > stream->run)
 			break;
+		if (behind > KEEP_BEHIND &&
+		    hmd_window_set_has(mapping->passing, index) &&
+		    hmd_round_submit(round, job))
+			hmd_window_set_remove(mapping->passing, index);
 	}
 }
 
 /* A journal is dense too, but each commit would write its whole window. */
 static bool is_syncing(const struct hmd_round *round,
-		       const struct hmd_window *head)
+		       const struct stream *stream)
 {
 	struct hmd_cachestat behind;
 
-	if (!hmd_vma_storable(&round->mapping->vma) || !head->run ||
+	if (!hmd_vma_storable(&round->mapping->vma) || !stream->run ||
 	    (!round->modified && round->facts.quiet > RECENTLY))
 		return false;
-	behind = hmd_cache_stat(round->fd, head->index - 1, 1);
+	behind = hmd_cache_stat(round->fd, ahead_of(stream, -1), 1);
 	return behind.dirty + behind.writeback < HMD_WINDOW_PAGES / 2;
 }
 
-static void serve_stream(struct hmd_round *round, const struct hmd_window *head)
+static void serve_stream(struct hmd_round *round, struct stream stream)
 {
-	struct hmd_facts facts = hmd_round_facts(round, head->index);
+	uint64_t head = stream.head->index;
+	struct hmd_facts facts = hmd_round_facts(round, head);
 	struct hmd_verdict ahead;
-	bool dropping =
-		hmd_round_decided(round, "drop behind", head->index, NULL,
-				  hmd_estimate_drop_behind(&facts));
+	bool dropping = hmd_round_decided(round, "drop behind", head, NULL,
+					  hmd_estimate_drop_behind(&facts));
 	bool budgeted = round->settings->options.budget != UINT64_MAX;
 
-	facts.syncing = is_syncing(round, head);
-	if (!facts.syncing && head->run) {
-		round->mapping->stream_at = head->index;
+	facts.syncing = is_syncing(round, &stream);
+	if (!facts.syncing && stream.run) {
+		round->mapping->behind_stream = ahead_of(&stream, -1);
 		round->mapping->streaming_until = round->now + STREAM_PAUSE;
 	}
-	ahead = hmd_estimate_lead(&facts, head->run);
+	ahead = hmd_estimate_lead(&facts, stream.run);
 	if (dropping)
-		drop_behind(round, head);
-	if (hmd_round_decided(round, "fill ahead", head->index, NULL, ahead))
-		lead(round, head, ahead.windows, dropping || budgeted);
+		drop_behind(round, &stream);
+	if (hmd_round_decided(round, "fill ahead", head, NULL, ahead))
+		lead(round, &stream, ahead.windows, dropping || budgeted);
 }
 
 void hmd_serve_streams(struct hmd_round *round)
@@ -122,7 +141,14 @@ void hmd_serve_streams(struct hmd_round *round)
 
 	if (!round->census.frontiers || !hmd_round_inquire(round))
 		return;
-	for (size_t i = 0; i < windows->len; i++)
-		if (hmd_window_of(windows, i)->frontier)
-			serve_stream(round, hmd_window_of(windows, i));
+	for (size_t i = 0; i < windows->len; i++) {
+		const struct hmd_window *head = hmd_window_of(windows, i);
+
+		if (head->frontier)
+			serve_stream(round,
+				     (struct stream){ head, head->run, 1 });
+		if (head->back_frontier)
+			serve_stream(round, (struct stream){
+						    head, head->back_run, -1 });
+	}
 }

@@ -16,6 +16,7 @@ static void inherit(struct hmd_window *window, const struct hmd_window *old)
 	window->fresh = window->present > old->present;
 	window->dense = old->dense;
 	window->run = old->run;
+	window->back_run = old->back_run;
 	window->written = old->written;
 	if (window->huge == old->huge) {
 		window->attempts = old->attempts;
@@ -27,9 +28,12 @@ static void inherit(struct hmd_window *window, const struct hmd_window *old)
  * One touch maps all of a huge window, so it proves nothing of how much was
  * used. Huge windows carry a run on, but only a small one can start it.
  */
-static bool extends_run(const struct hmd_window *window, bool trusting)
+static uint16_t run_after(const struct hmd_window *window, uint16_t run,
+			  bool trusting)
 {
-	return trusting || window->dense || (window->huge && window->run);
+	if (trusting || window->dense || (window->huge && run))
+		return MIN(run + 1, UINT16_MAX);
+	return 0;
 }
 
 static void trace_runs(GArray *windows, bool trusting,
@@ -43,11 +47,34 @@ static void trace_runs(GArray *windows, bool trusting,
 
 		in_run = window->run ? in_run + window->fresh : 0;
 		if (i + 1 < windows->len && next->index == window->index + 1) {
-			next->run = extends_run(window, trusting) ?
-					    MIN(window->run + 1, UINT16_MAX) :
-					    0;
+			next->run = run_after(window, window->run, trusting);
 		} else if (window->fresh && (window->run || trusting)) {
 			window->frontier = true;
+			census->frontiers++;
+			census->streamed += in_run;
+		}
+	}
+}
+
+/*
+ * A row of full windows looks the same from both ends, so it counts as a backward
+ * stream only once its upper end is seen to stand still.
+ */
+static void trace_back_runs(GArray *windows, struct hmd_census *census)
+{
+	bool anchored = false;
+	uint64_t in_run = 0;
+
+	for (size_t i = windows->len; i--;) {
+		struct hmd_window *window = hmd_window_of(windows, i);
+
+		anchored = !window->fresh || (anchored && window->back_run);
+		in_run = window->back_run ? in_run + window->fresh : 0;
+		if (i && window[-1].index == window->index - 1) {
+			window[-1].back_run =
+				run_after(window, window->back_run, false);
+		} else if (window->fresh && window->back_run && anchored) {
+			window->back_frontier = true;
 			census->frontiers++;
 			census->streamed += in_run;
 		}
@@ -80,6 +107,7 @@ struct hmd_census hmd_windows_follow(GArray *before, GArray *after,
 		census.touches += window->huge ? 0 : hmd_window_touches(window);
 	}
 	trace_runs(after, trusting, &census);
+	trace_back_runs(after, &census);
 	return census;
 }
 

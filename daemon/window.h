@@ -25,6 +25,9 @@ struct hmd_window {
 	bool frontier : 1;
 	/* How many windows the program went through in full to get here. */
 	uint16_t run;
+	/* The same two for a stream that runs towards the start of the file. */
+	bool back_frontier : 1;
+	uint16_t back_run;
 
 	/* Set by those who count dirty pages, for the one round. */
 	bool dirty : 1;

@@ -52,6 +52,9 @@ static bool near_writer(GArray *windows, size_t at)
 {
 	const struct hmd_window *window = hmd_window_of(windows, at);
 
+	for (size_t ahead = 0; ahead <= MIN(at, STAY_BEHIND); ahead++)
+		if (hmd_window_of(windows, at - ahead)->back_frontier)
+			return true;
 	for (size_t ahead = 0; ahead <= STAY_BEHIND; ahead++) {
 		if (at + ahead == windows->len ||
 		    window[ahead].index != window->index + ahead)

@@ -3,7 +3,7 @@
 
 import ctypes
 import functools
-from ctypes import c_bool, c_char_p, c_size_t, c_uint16, c_uint32, c_uint64
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint16, c_uint32, c_uint64
 
 import pytest
 from hypothesis import given, settings
@@ -198,9 +198,9 @@ def test_explanation_shows_every_input(facts, window):
 
 
 def follow(*surveys, size=40):
-    """Returns the length of the run at each frontier, after the last survey."""
+    """Returns the length of the run at each frontier after the last survey; negative backwards."""
     flat = [pages for survey in surveys for pages in [*survey, *[0] * size][:size]]
-    runs, frontiers = (c_uint16 * size)(), (c_bool * size)()
+    runs, frontiers = (c_int * size)(), (c_bool * size)()
     present = (c_uint16 * len(flat))(*flat)
     library().follow(present, runs, frontiers, c_size_t(size), c_size_t(len(surveys)))
     return {index: runs[index] for index in range(size) if frontiers[index]}
@@ -213,6 +213,17 @@ def test_a_dense_scan_is_one_stream_through_small_and_huge_windows(start, small,
     assert follow([*begun, 16]) == {start + small: small}
     assert follow(begun, begun + [PMD] * huge) == {start + small + huge - 1: small + huge - 1}
     assert follow([*begun, 16], [*begun, 16]) == {}
+
+
+@seeded
+@given(end=st.integers(20, 39), small=st.integers(2, 9), huge=st.integers(1, 9))
+def test_a_backward_scan_is_a_stream_once_its_upper_end_stands_still(end, small, huge):
+    def down_to(*lowest):
+        return [0] * (end - small - len(lowest)) + [*lowest] + [512] * small
+
+    assert min(follow(down_to(16)).values()) > 0
+    assert follow(down_to(), down_to(16)) == {end - small - 1: -small}
+    assert follow(down_to(), down_to(*[PMD] * huge)) == {end - small - huge: 1 - small - huge}
 
 
 @seeded

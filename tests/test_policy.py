@@ -72,7 +72,7 @@ def let_the_daemon_act(mounted, probe, found):
 
 def scan_slowly(user, start, end, *, store=False):
     """Window by window, so that the daemon can keep up however loaded the machine is."""
-    for at in range(start, end, WINDOW):
+    for at in range(start, end, WINDOW if start < end else -WINDOW):
         user.visit(at, WINDOW, store=store)
         time.sleep(0.01)
 
@@ -101,6 +101,16 @@ def test_data_that_is_used_once_is_hardly_copied(mounted, cold, probe):
 def test_stream_finds_huge_pages_ahead_of_it(mount, cold, probe, policy, store):
     user = mapper(probe, mount(f"policy={policy}").path / cold.name, writable=store)
     scan_slowly(user, 0, SIZE, store=store)
+    assert user.huge_share() > 0.6
+    check_pattern(cold, SIZE)
+
+
+@native
+@pytest.mark.parametrize("store", [False, True], ids=["reader", "writer"])
+def test_backward_stream_finds_huge_pages_ahead_of_it(mounted, cold, probe, store):
+    user = mapper(probe, mounted.path / cold.name, writable=store)
+    scan_slowly(user, SIZE - WINDOW, -WINDOW, store=store)
+    assert mounted.counters()["windows_filled"] > 0.6 * SIZE / WINDOW
     assert user.huge_share() > 0.6
     check_pattern(cold, SIZE)
 

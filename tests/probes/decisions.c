@@ -8,7 +8,7 @@
 int set_fact(struct hmd_facts *facts, const char *name, uint64_t value);
 int set_window_fact(struct hmd_window_facts *facts, const char *name,
 		    uint64_t value);
-void follow(uint16_t *present, uint16_t *runs, bool *frontiers, size_t count,
+void follow(uint16_t *present, int *runs, bool *frontiers, size_t count,
 	    size_t surveys);
 
 #define SET(field)                    \
@@ -31,7 +31,7 @@ int set_window_fact(struct hmd_window_facts *facts, const char *name,
 }
 
 /* @present has @count page counts for each survey; UINT16_MAX is a huge page. */
-void follow(uint16_t *present, uint16_t *runs, bool *frontiers, size_t count,
+void follow(uint16_t *present, int *runs, bool *frontiers, size_t count,
 	    size_t surveys)
 {
 	g_autoptr(GArray) before =
@@ -58,7 +58,11 @@ void follow(uint16_t *present, uint16_t *runs, bool *frontiers, size_t count,
 	for (size_t i = 0; i < before->len; i++) {
 		const struct hmd_window *window = hmd_window_of(before, i);
 
-		runs[window->index] = window->run;
-		frontiers[window->index] = window->frontier;
+		if (window->frontier)
+			runs[window->index] = window->run;
+		if (window->back_frontier)
+			runs[window->index] = -window->back_run;
+		frontiers[window->index] =
+			window->frontier || window->back_frontier;
 	}
 }
