@@ -204,6 +204,16 @@ static int64_t step_sort(const struct step_args *args)
 	return (int64_t)(sum >> 12);
 }
 
+/* lookups COUNT: no page of the keys is worth more than its one word. */
+static int64_t step_lookups(const struct step_args *args)
+{
+	uint64_t state = 3, sum = 0;
+
+	for (uint64_t i = 0; i < args->number[0]; i++)
+		sum += keys[steps_random(&state, nr_keys)];
+	return (int64_t)(sum >> 12);
+}
+
 int main(void)
 {
 	static const struct step steps[] = {
@@ -213,6 +223,7 @@ int main(void)
 		{ "pagerank", 1, step_pagerank },
 		{ "keys", 1, step_keys },
 		{ "sort", 0, step_sort },
+		{ "lookups", 1, step_lookups },
 		{ 0 },
 	};
 

@@ -143,6 +143,8 @@ static int note_mapping(const struct hmd_daemon *daemon,
 		return 0;
 
 	segments = hmd_file_segments(file, lower->fd, settings);
+	reply->follows_heap = !segments && !daemon->lower.dax &&
+			      settings->options.policy == HMD_POLICY_AUTO;
 	for (size_t i = 0; i < (segments ? segments->len : 1); i++) {
 		const struct hmd_segment *segment =
 			segments ? &g_array_index(segments, struct hmd_segment,
@@ -157,6 +159,15 @@ static int note_mapping(const struct hmd_daemon *daemon,
 		reply->huge[reply->count++].end = first_byte(segment->end);
 	}
 	return 0;
+}
+
+static bool heap_is_to_be_huge(const struct hmd_daemon *daemon, pid_t tid)
+{
+	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
+
+	if (settings->options.policy == HMD_POLICY_AUTO)
+		return hmd_tracker_judge_heap(daemon->tracker, tid);
+	return settings->options.policy == HMD_POLICY_ALWAYS;
 }
 
 int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
@@ -187,6 +198,9 @@ int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		return hmd_describe_windows(daemon, file, arg);
 	case HMD_IOC_VOLUME:
 		return hmd_volume_report_read(daemon->lower.fd, arg);
+	case HMD_IOC_HEAP:
+		*(uint32_t *)arg = heap_is_to_be_huge(daemon, caller->tid);
+		return 0;
 	case HMD_IOC_MAPPED:
 		return note_mapping(daemon, file, caller->tid, arg);
 	case HUGEMAPFS_DAEMON_IOC_SIZED:

@@ -122,6 +122,8 @@ struct hmd_window_list {
 /* The caller has mapped the file. These bytes should be huge from the start. */
 struct hmd_first_touch {
 	uint32_t count;
+	/* In a heap, the file's page size is to follow HMD_IOC_HEAP. */
+	uint32_t follows_heap;
 	struct {
 		uint64_t start;
 		uint64_t end;
@@ -142,6 +144,8 @@ struct hmd_first_touch {
 #define HMD_IOC_WINDOWS _IOWR(HMFS_CONTROL_TYPE, 16, struct hmd_window_list)
 #define HMD_IOC_VOLUME _IOR(HMFS_CONTROL_TYPE, 17, struct hmd_volume_report)
 #define HMD_IOC_MAPPED _IOR(HMFS_CONTROL_TYPE, 32, struct hmd_first_touch)
+/* Should the caller's heap have huge pages now? */
+#define HMD_IOC_HEAP _IOR(HMFS_CONTROL_TYPE, 34, uint32_t)
 
 _Static_assert(sizeof(struct hmd_status) <= _IOC_SIZEMASK, "fits an ioctl");
 _Static_assert(sizeof(struct hmd_change) <= _IOC_SIZEMASK, "fits an ioctl");

@@ -20,6 +20,7 @@
 	X(windows_realigned) \
 	X(files_left_misplaced) \
 	X(bytes_reclaimed) \
+	X(heaps_made_small) \
 	X(fill_overtaken) \
 	X(fill_fell_back) \
 	X(jobs_busy) \

@@ -40,6 +40,16 @@
 #define PROBE_EVERY_IN_SHORT_RUN 64
 #define PROBE_EVERY 256
 
+/* One miss out of order wastes about what this many in order gain. */
+#define SCATTERED_WEIGHT 4
+#define MAX_DISORDER 128
+/* Not even memset() gets through a window faster. */
+#define DENSE_USER_TIME (20 * HMD_USEC)
+/* At that rate, so many windows take more than one tick of the user time. */
+#define HEAP_SAMPLE 512
+/* The dense windows that win huge pages back, after the first lapse. */
+#define FIRST_PROOF 8
+
 #define REASON_ENTRY(name, yes, description) { #name, description, yes },
 static const struct {
 	const char *name;
@@ -304,6 +314,45 @@ bool hmd_reads_densely(const struct hmd_facts *facts)
 	       (facts->read_densely_before || 2 * facts->huge < facts->touched);
 }
 
+static uint64_t proof_needed(const struct hmd_heap_facts *facts)
+{
+	return MIN(FIRST_PROOF << 2 * (CLAMP(facts->lapses, 1, 8) - 1),
+		   HEAP_SAMPLE);
+}
+
+/*
+ * Huge windows hide how much of them is used, so they are judged by the order
+ * of the misses and the work between them. Small ones show it.
+ */
+struct hmd_verdict hmd_estimate_heap(const struct hmd_heap_facts *facts)
+{
+	bool dense;
+
+	if (facts->span <= facts->room - facts->room / 4)
+		return VERDICT(fits);
+	if (facts->small)
+		dense = facts->swept >=
+			MAX(proof_needed(facts), facts->entered / 2);
+	else
+		dense = facts->disorder < MAX_DISORDER &&
+			(facts->entered < HEAP_SAMPLE ||
+			 facts->user_time >= facts->entered * DENSE_USER_TIME);
+	return dense ? VERDICT(sequential) : VERDICT(sparse);
+}
+
+uint64_t hmd_heap_disorder(uint64_t disorder, uint64_t entered,
+			   uint64_t scattered)
+{
+	disorder += SCATTERED_WEIGHT * scattered;
+	return MIN(disorder - MIN(disorder, entered - scattered), MAX_DISORDER);
+}
+
+bool hmd_heap_has_settled(const struct hmd_heap_facts *facts)
+{
+	return facts->entered >=
+	       (facts->small ? 4 * proof_needed(facts) : HEAP_SAMPLE);
+}
+
 const char *hmd_reason_name(enum hmd_reason reason)
 {
 	return reasons[reason].name;
@@ -318,24 +367,41 @@ const char *hmd_reason_description(enum hmd_reason reason)
 	g_string_append_printf(text, " " #field "=%" PRIu64, \
 			       (uint64_t)(from)->field)
 
-char *hmd_explain(const struct hmd_facts *facts,
-		  const struct hmd_window_facts *window,
-		  const struct hmd_verdict *verdict)
+#define EXPLAIN_FACT(field) EXPLAIN(text, facts, field);
+
+static GString *explain_verdict(const struct hmd_verdict *verdict)
 {
 	GString *text = g_string_new(NULL);
 
 	g_string_printf(text, "%s, as %s:", verdict->yes ? "yes" : "no",
 			hmd_reason_description(verdict->reason));
+	return text;
+}
+
+char *hmd_explain_heap(const struct hmd_heap_facts *facts,
+		       const struct hmd_verdict *verdict)
+{
+	GString *text = explain_verdict(verdict);
+
+	HMD_HEAP_FACTS(EXPLAIN_FACT)
+	return g_string_free(text, FALSE);
+}
+
+char *hmd_explain(const struct hmd_facts *facts,
+		  const struct hmd_window_facts *window,
+		  const struct hmd_verdict *verdict)
+{
+	GString *text = explain_verdict(verdict);
+
 	EXPLAIN(text, verdict, cost);
 	EXPLAIN(text, verdict, benefit);
 	EXPLAIN(text, verdict, windows);
 #define EXPLAIN_WINDOW(field) EXPLAIN(text, window, field);
-#define EXPLAIN_MAPPING(field) EXPLAIN(text, facts, field);
 	if (window) {
 		g_string_append(text, "; window");
 		HMD_WINDOW_FACTS(EXPLAIN_WINDOW)
 	}
 	g_string_append(text, "; mapping");
-	HMD_FACTS(EXPLAIN_MAPPING)
+	HMD_FACTS(EXPLAIN_FACT)
 	return g_string_free(text, FALSE);
 }

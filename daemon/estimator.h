@@ -75,7 +75,24 @@ struct hmd_window_facts {
 	bool copied;
 };
 
-/* The fields of the two, for printing. */
+/* What is known of the heap of a program under "hugemap run". In windows. */
+struct hmd_heap_facts {
+	/* Its misses are served small now. */
+	bool small;
+	uint64_t span;
+	uint64_t room;
+	/* How often in a row it has had to be made small. */
+	uint64_t lapses;
+
+	/* Since the size changed, or hmd_heap_has_settled(). See hmd_census. */
+	uint64_t entered;
+	uint64_t swept;
+	uint64_t user_time;
+	/* See hmd_heap_disorder(). */
+	uint64_t disorder;
+};
+
+/* The fields of the three, for printing. */
 /* clang-format off */
 #define HMD_FACTS(X) \
 	X(policy) X(advice) X(stores) X(eager_by_rule) X(lazy_by_rule) \
@@ -85,6 +102,9 @@ struct hmd_window_facts {
 	X(misses) X(room) X(budget_left) X(free_huge_pages) X(pressure) \
 	X(miss_time) X(window_time)
 /* clang-format on */
+#define HMD_HEAP_FACTS(X) \
+	X(small)          \
+	X(span) X(room) X(lapses) X(entered) X(swept) X(user_time) X(disorder)
 #define HMD_WINDOW_FACTS(X) X(present) X(touches) X(cached) X(dirty) X(copied)
 
 /* X(name, says yes, description) */
@@ -94,6 +114,7 @@ struct hmd_window_facts {
 	X(missed, true, "reading it whole costs less than the misses to come") \
 	X(sequential, true, "the program is moving through the file")          \
 	X(habit, true, "the file was read densely the last time")              \
+	X(fits, true, "all of the heap fits in the memory allowed")            \
 	X(sparse_stores, true, "a few stores make whole windows be written")   \
 	X(thrashing, true, "huge windows crowd out the pages in use")          \
 	X(one_pass, true, "the scan is larger than the cache that it may use") \
@@ -165,6 +186,16 @@ struct hmd_verdict hmd_estimate_drop_behind(const struct hmd_facts *facts);
 /* Has the program gone over most of the mapping, in no order? */
 bool hmd_reads_densely(const struct hmd_facts *facts);
 
+/* Have the heap's misses served with huge pages? */
+struct hmd_verdict hmd_estimate_heap(const struct hmd_heap_facts *facts);
+
+/* @disorder, after @entered more windows of which @scattered were out of order. */
+uint64_t hmd_heap_disorder(uint64_t disorder, uint64_t entered,
+			   uint64_t scattered);
+
+/* Has the heap been watched for long enough to start counting afresh? */
+bool hmd_heap_has_settled(const struct hmd_heap_facts *facts);
+
 const char *hmd_reason_name(enum hmd_reason reason);
 const char *hmd_reason_description(enum hmd_reason reason);
 
@@ -172,5 +203,7 @@ const char *hmd_reason_description(enum hmd_reason reason);
 char *hmd_explain(const struct hmd_facts *facts,
 		  const struct hmd_window_facts *window,
 		  const struct hmd_verdict *verdict);
+char *hmd_explain_heap(const struct hmd_heap_facts *facts,
+		       const struct hmd_verdict *verdict);
 
 #endif

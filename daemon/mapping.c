@@ -231,6 +231,7 @@ static void run_round(struct hmd_round *round)
 		mapping->filled_to = 0;
 	if (!survey(round)) {
 		gather_facts(round);
+		hmd_watch_heap(round);
 		if (round->census.touched) {
 			hmd_serve_streams(round);
 			hmd_judge_stores(round);
@@ -262,14 +263,14 @@ static void set_pace(const struct hmd_round *round, uint64_t cost)
 
 	if (round->submitted || (round->modified && mapping->suspicion == 1))
 		longest = 0;
-	else if (round->census.frontiers)
+	else if (round->streaming)
 		longest = STREAM_INTERVAL;
 	else if (round->revisit)
 		longest = MIN(longest, round->revisit);
 	hmd_pace_slow_down(&mapping->survey_pace, round->now,
 			   MAX(longest, cost * WORKING_SPACING));
 	/* Among many mappings, those with nothing to do wait from the start. */
-	if (!round->submitted && !round->census.frontiers && !round->revisit)
+	if (!round->submitted && !round->streaming && !round->revisit)
 		hmd_pace_set(
 			&mapping->survey_pace, round->now,
 			MAX(mapping->survey_pace.interval,

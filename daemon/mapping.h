@@ -40,6 +40,8 @@ struct hmd_mapping {
 	bool unsettled;
 	/* It is misaligned or on DAX, so nothing here can help it. */
 	bool ignored;
+	/* Shared, writable and unlinked, as those of a heap are. */
+	bool in_heap;
 
 	/* How many windows it has gone through in order. */
 	uint64_t streamed;

@@ -45,6 +45,7 @@ daemon_sources = files(
   'files.c',
   'folio.c',
   'giga.c',
+  'heap.c',
   'job.c',
   'lower.c',
   'main.c',

@@ -41,6 +41,10 @@ struct hmd_program {
 	uint64_t advice_valid_until;
 	uint64_t room_valid_until;
 	uint64_t cache_room;
+
+	struct hmd_heap_facts heap;
+	/* Its user time when those counts began. */
+	uint64_t heap_since;
 };
 
 struct hmd_program *hmd_program_new(struct hmd_scene *scene, pid_t pid);
@@ -56,5 +60,8 @@ uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now);
 int hmd_program_refresh_advice(struct hmd_program *program, uint64_t now);
 
 uint64_t hmd_program_cache_room(struct hmd_program *program, uint64_t now);
+
+/* Should its heap have huge pages from now on? */
+bool hmd_program_judge_heap(struct hmd_program *program, uint64_t now);
 
 #endif

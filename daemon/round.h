@@ -25,6 +25,8 @@ struct hmd_round {
 	bool inquired;
 
 	unsigned int submitted;
+	/* A stream is being served, or soon may be. */
+	bool streaming;
 	/* Not 0: come back this soon, whether or not the program faults. */
 	uint64_t revisit;
 };
@@ -63,6 +65,7 @@ bool hmd_round_decided(const struct hmd_round *round, const char *question,
 		       struct hmd_verdict verdict);
 
 /* The steps of a round, in order. */
+void hmd_watch_heap(struct hmd_round *round);
 void hmd_serve_streams(struct hmd_round *round);
 void hmd_judge_stores(struct hmd_round *round);
 void hmd_demote(struct hmd_round *round);

@@ -16,11 +16,6 @@ struct stream {
 	int64_t step;
 };
 
-static bool has_module(const struct hmd_round *round)
-{
-	return round->scene->daemon->module_fd >= 0;
-}
-
 static void fill(struct hmd_round *round, uint64_t run, uint64_t window)
 {
 	struct hmd_facts facts = hmd_round_facts(round, window);
@@ -44,6 +39,20 @@ static uint64_t ahead_of(const struct stream *stream, int64_t distance)
 }
 
 /*
+ * The module reads ahead by itself, and so does XFS after MADV_HUGEPAGE. If that
+ * met a window of ours, it would read the next one in 4 KiB folios.
+ */
+static bool kernel_leads(const struct hmd_round *round,
+			 const struct stream *stream)
+{
+	unsigned int advice =
+		round->facts.advice & (HMD_ADVICE_HUGE | HMD_ADVICE_RANDOM);
+
+	return round->scene->daemon->module_fd >= 0 ||
+	       (advice == HMD_ADVICE_HUGE && stream->head->huge);
+}
+
+/*
  * If the program's own readahead gets to a window first, the window stays
  * small. So the lead is topped up when half of it is used, not when it is out.
  */
@@ -56,6 +65,7 @@ static void lead(struct hmd_round *round, const struct stream *stream,
 						head - round->span.first);
 	/* From a small window, the program's readahead gets to the next first. */
 	int64_t distance = stream->head->huge ? 1 : 2;
+	bool filling = !kernel_leads(round, stream);
 
 	while (distance <= last &&
 	       hmd_cache_begun(round->fd, ahead_of(stream, distance)))
@@ -68,8 +78,7 @@ static void lead(struct hmd_round *round, const struct stream *stream,
 
 		if (hmd_cache_begun(round->fd, at))
 			continue;
-		/* The module reads ahead by itself. */
-		if (!has_module(round))
+		if (filling)
 			fill(round, stream->run, at);
 		if (note_passing)
 			hmd_window_set_add(&round->mapping->passing, at);
@@ -129,6 +138,8 @@ static void serve_stream(struct hmd_round *round, struct stream stream)
 		round->mapping->streaming_until = round->now + STREAM_PAUSE;
 	}
 	ahead = hmd_estimate_lead(&facts, stream.run);
+	round->streaming |= ahead.reason != HMD_REASON_advice &&
+			    ahead.reason != HMD_REASON_policy;
 	if (dropping)
 		drop_behind(round, &stream);
 	if (hmd_round_decided(round, "fill ahead", head, NULL, ahead))

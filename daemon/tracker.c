@@ -99,6 +99,21 @@ int hmd_tracker_explain(struct hmd_tracker *tracker, uint64_t ino,
 	return err;
 }
 
+bool hmd_tracker_judge_heap(struct hmd_tracker *tracker, pid_t tid)
+{
+	pid_t pid = hmd_proc_thread_group(tid);
+	struct watched *watched;
+	bool huge;
+
+	g_mutex_lock(&tracker->scene_lock);
+	watched = g_hash_table_lookup(tracker->programs, GINT_TO_POINTER(pid));
+	/* It has opened a file, so it will be watched unless it cannot be seen. */
+	huge = watched ? hmd_program_judge_heap(watched->program, hmd_now()) :
+			 pid > 0;
+	g_mutex_unlock(&tracker->scene_lock);
+	return huge;
+}
+
 static void free_watched(void *data)
 {
 	struct watched *watched = data;

@@ -24,6 +24,7 @@ void hmd_tracker_expect(struct hmd_tracker *tracker, pid_t tid, bool large);
 /* From request threads. These may wait for it. */
 void hmd_tracker_settle(struct hmd_tracker *tracker);
 void hmd_tracker_settings_changed(struct hmd_tracker *tracker);
+bool hmd_tracker_judge_heap(struct hmd_tracker *tracker, pid_t tid);
 int hmd_tracker_explain(struct hmd_tracker *tracker, uint64_t ino,
 			struct hmd_explanation *explanation);
 

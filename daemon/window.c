@@ -8,6 +8,8 @@
 #define DENSE_PAGES (HMD_WINDOW_PAGES * 3 / 4)
 /* A fault maps up to 16 cached pages, and those run together as they fill up. */
 #define PAGES_PER_TOUCH 16
+/* So many streams can take turns, and each still be seen to go in order. */
+#define RECENT_ENTRIES 16
 #define FIRST_RETRY (20 * HMD_MSEC)
 #define MAX_RETRY_DOUBLINGS 12
 
@@ -17,6 +19,7 @@ static void inherit(struct hmd_window *window, const struct hmd_window *old)
 	window->dense = old->dense;
 	window->run = old->run;
 	window->back_run = old->back_run;
+	window->serial = old->serial;
 	window->written = old->written;
 	if (window->huge == old->huge) {
 		window->attempts = old->attempts;
@@ -81,10 +84,48 @@ static void trace_back_runs(GArray *windows, struct hmd_census *census)
 	}
 }
 
+static uint64_t last_serial(GArray *windows)
+{
+	uint64_t serial = 0;
+
+	for (size_t i = 0; i < windows->len; i++)
+		serial = MAX(serial, hmd_window_of(windows, i)->serial);
+	return serial;
+}
+
+static bool is_recent(const struct hmd_window *window, uint64_t serial)
+{
+	return !window->serial || window->serial + RECENT_ENTRIES > serial;
+}
+
+static bool has_recent_neighbour(GArray *windows, size_t i, uint64_t serial)
+{
+	const struct hmd_window *window = hmd_window_of(windows, i);
+
+	return (i && window[-1].index == window->index - 1 &&
+		is_recent(window - 1, serial)) ||
+	       (i + 1 < windows->len && window[1].index == window->index + 1 &&
+		is_recent(window + 1, serial));
+}
+
+static void number_entries(GArray *windows, uint64_t serial,
+			   struct hmd_census *census)
+{
+	for (size_t i = 0; i < windows->len; i++) {
+		struct hmd_window *window = hmd_window_of(windows, i);
+
+		if (window->serial)
+			continue;
+		window->serial = serial + census->entered;
+		census->scattered += !has_recent_neighbour(windows, i, serial);
+	}
+}
+
 struct hmd_census hmd_windows_follow(GArray *before, GArray *after,
 				     bool trusting)
 {
 	struct hmd_census census = { .touched = after->len };
+	uint64_t serial = last_serial(before);
 	size_t at = 0;
 
 	for (size_t i = 0; i < after->len; i++) {
@@ -102,10 +143,14 @@ struct hmd_census hmd_windows_follow(GArray *before, GArray *after,
 		inherit(window, old);
 		if (!window->huge && window->present >= DENSE_PAGES)
 			window->dense = true;
+		census.entered += old == &untouched;
+		census.swept += window->dense && !old->dense &&
+				is_recent(window, serial);
 		census.huge += window->huge;
 		census.fresh += window->fresh;
 		census.touches += window->huge ? 0 : hmd_window_touches(window);
 	}
+	number_entries(after, serial, &census);
 	trace_runs(after, trusting, &census);
 	trace_back_runs(after, &census);
 	return census;

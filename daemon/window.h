@@ -28,6 +28,8 @@ struct hmd_window {
 	/* The same two for a stream that runs towards the start of the file. */
 	bool back_frontier : 1;
 	uint16_t back_run;
+	/* How many windows of the mapping had been entered, once this one was. */
+	uint64_t serial;
 
 	/* Set by those who count dirty pages, for the one round. */
 	bool dirty : 1;
@@ -48,6 +50,11 @@ struct hmd_census {
 	uint64_t streamed;
 	/* Of the small windows. */
 	uint64_t touches;
+	/* Untouched last time; and those not next to another that is as new. */
+	uint64_t entered;
+	uint64_t scattered;
+	/* Filled in small pages, soon after they were entered. */
+	uint64_t swept;
 };
 
 static inline struct hmd_window *hmd_window_of(GArray *windows, size_t i)

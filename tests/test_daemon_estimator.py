@@ -197,12 +197,13 @@ def test_explanation_shows_every_input(facts, window):
     assert {f"{name}={int(value)}" for name, value in facts.items()} <= set(of_mapping)
 
 
-def follow(*surveys, size=40):
+def follow(*surveys, size=40, totals=None):
     """Returns the length of the run at each frontier after the last survey; negative backwards."""
     flat = [pages for survey in surveys for pages in [*survey, *[0] * size][:size]]
     runs, frontiers = (c_int * size)(), (c_bool * size)()
     present = (c_uint16 * len(flat))(*flat)
-    library().follow(present, runs, frontiers, c_size_t(size), c_size_t(len(surveys)))
+    totals = totals or (c_uint64 * 3)()
+    library().follow(present, runs, frontiers, c_size_t(size), c_size_t(len(surveys)), totals)
     return {index: runs[index] for index in range(size) if frontiers[index]}
 
 
@@ -234,6 +235,69 @@ def test_sparse_or_huge_touches_never_start_a_stream(surveys):
 
 def test_a_sparse_probe_ends_a_stream():
     assert follow([512, 512, PMD, PMD, 16, PMD, PMD]) == {}
+
+
+def entries(order, pages, resident):
+    """Windows entered, scattered and swept, with a survey after each entry."""
+    surveys = [
+        [pages * (index in order[max(now - resident, 0) : now]) for index in range(128)]
+        for now in range(1, len(order) + 1)
+    ]
+    follow(*surveys, size=128, totals=(totals := (c_uint64 * 3)()))
+    return tuple(totals)
+
+
+@seeded
+@given(streams=st.integers(1, 4), step=st.sampled_from([1, -1]), resident=st.integers(8, 128))
+def test_streams_that_take_turns_enter_in_order(streams, step, resident):
+    order = [32 * stream + at for at in range(30)[::step] for stream in range(streams)]
+    assert entries(order, PMD, resident) == (len(order), streams, 0)
+    assert entries(order, 512, resident) == (len(order), streams, len(order))
+
+
+@seeded
+@given(random=st.randoms(use_true_random=True), resident=st.integers(8, 128))
+def test_random_entries_are_scattered_however_much_stays_mapped(random, resident):
+    entered, scattered, swept = entries(random.sample(range(128), 128), 32, resident)
+    assert (entered, swept) == (128, 0)
+    assert scattered > 64
+
+
+def heap(**facts):
+    library().hmd_estimate_heap.restype = Verdict
+    return library().hmd_estimate_heap(structure("set_heap_fact", facts))
+
+
+any_heap = st.fixed_dictionaries(
+    {"small": st.booleans(), "disorder": st.integers(0, 128)}
+    | dict.fromkeys(("lapses", "entered", "swept", "user_time"), count)
+)
+OUT_OF_CORE = {"span": 600, "room": 100}
+
+
+@seeded
+@given(facts=any_heap, span=count)
+def test_a_heap_that_fits_is_huge(facts, span):
+    assert reason(heap(**facts, span=span, room=2 * span)) == "fits"
+
+
+@seeded
+@given(facts=any_heap, entered=st.integers(512, 1 << 30))
+def test_a_heap_that_is_missed_at_random_or_without_work_turns_small(facts, entered):
+    facts |= OUT_OF_CORE | {"small": False, "entered": entered}
+    assert not heap(**facts | {"disorder": 128}).yes
+    assert not heap(**facts | {"user_time": entered * 10_000}).yes
+    assert heap(**facts | {"disorder": 127, "user_time": entered * 100_000}).yes
+
+
+@seeded
+@given(facts=any_heap)
+def test_a_small_heap_needs_dense_windows_and_more_after_each_lapse(facts):
+    facts |= OUT_OF_CORE | {"small": True}
+    if heap(**facts).yes:
+        assert facts["swept"] >= max(8, facts["entered"] // 2)
+    assert heap(**facts | {"lapses": facts["lapses"] + 1}).yes <= heap(**facts).yes
+    assert heap(**facts | {"entered": 512, "swept": 512}).yes
 
 
 def parse_size(text, whole=0):

@@ -36,7 +36,7 @@ def free_space(path):
 @pytest.mark.on("loop", "nvme")
 def test_allocations_of_every_kind(mounted):
     for use in ("kinds", "resize", "family", "threads"):
-        run(*with_heap(mounted, HEAPPROBE, use))
+        assert run(*with_heap(mounted, HEAPPROBE, use)).stderr == ""
     assert os.listdir(mounted.lower) == []
 
 
@@ -99,6 +99,17 @@ def test_what_cannot_be_preloaded_is_refused(mounted, control):
         result = run(*command, check=False)
         assert (result.returncode, result.stdout) == (status, "")
         assert says in result.stderr
+
+
+@pytest.mark.on("loop", "nvme")
+def test_heap_is_small_while_it_is_sampled_and_huge_while_it_is_scanned(mounted, cgroup):
+    run(*limited(cgroup(LIMIT), *with_heap(mounted, HEAPPROBE, "phases")))
+    assert mounted.counters()["heaps_made_small"] >= 1
+
+
+@native
+def test_program_ends_whole_after_its_main_thread_has_left(mounted):
+    assert run(*with_heap(mounted, HEAPPROBE, "leave")).stdout == "left"
 
 
 def outlives_the_limit(mounted, cgroup, *command):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from hmbench.scale import per_gib
 from hmbench.sides import ALWAYS, ANONYMOUS, NEVER, OURS, SEQ, XFS
 from hmbench.trial import Trial
 from hmbench.workload import Workload, at_most, speed
@@ -17,6 +18,7 @@ TIMES_THE_LIMIT = 6
 # Below this, the program's code and its small allocations would not fit.
 SMALLEST_LIMIT = 16 * MIB
 PAGERANK_ITERATIONS = 3
+LOOKUPS = 15_000
 
 Steps = Sequence[tuple[Word, ...]]
 
@@ -58,8 +60,14 @@ def sort(trial: Trial) -> None:
     _run(trial, (("keys", trial.scale.heap // 2), ("sort",)))
 
 
+def lookups(trial: Trial) -> None:
+    count = per_gib(LOOKUPS, trial.scale.dense)
+    _run(trial, (("keys", trial.scale.heap), ("lookups", count)))
+
+
 SIDES = (XFS, NEVER, ALWAYS, SEQ, *OURS, ANONYMOUS)
-TARGETS = (speed(1 / 1.1), at_most("faults", 0.1))
+NOT_SLOWER = speed(1 / 1.1)
+TARGETS = (NOT_SLOWER, at_most("faults", 0.1))
 WORKLOADS = [
     Workload(
         "heap-graph",
@@ -75,6 +83,14 @@ WORKLOADS = [
         sort,
         SIDES,
         TARGETS,
+        most_rounds=3,
+    ),
+    Workload(
+        "heap-lookups",
+        "15,000 random loads from keys that take six times the memory limit",
+        lookups,
+        (XFS, ALWAYS, *OURS),
+        (NOT_SLOWER,),
         most_rounds=3,
     ),
 ]

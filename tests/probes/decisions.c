@@ -8,8 +8,10 @@
 int set_fact(struct hmd_facts *facts, const char *name, uint64_t value);
 int set_window_fact(struct hmd_window_facts *facts, const char *name,
 		    uint64_t value);
+int set_heap_fact(struct hmd_heap_facts *facts, const char *name,
+		  uint64_t value);
 void follow(uint16_t *present, int *runs, bool *frontiers, size_t count,
-	    size_t surveys);
+	    size_t surveys, uint64_t *totals);
 
 #define SET(field)                    \
 	if (!strcmp(name, #field)) {  \
@@ -30,9 +32,19 @@ int set_window_fact(struct hmd_window_facts *facts, const char *name,
 	return -1;
 }
 
-/* @present has @count page counts for each survey; UINT16_MAX is a huge page. */
+int set_heap_fact(struct hmd_heap_facts *facts, const char *name,
+		  uint64_t value)
+{
+	HMD_HEAP_FACTS(SET)
+	return -1;
+}
+
+/*
+ * @present has @count page counts for each survey; UINT16_MAX is a huge page.
+ * @totals gets the windows entered, scattered and swept.
+ */
 void follow(uint16_t *present, int *runs, bool *frontiers, size_t count,
-	    size_t surveys)
+	    size_t surveys, uint64_t *totals)
 {
 	g_autoptr(GArray) before =
 		g_array_new(FALSE, FALSE, sizeof(struct hmd_window));
@@ -40,6 +52,7 @@ void follow(uint16_t *present, int *runs, bool *frontiers, size_t count,
 	for (; surveys--; present += count) {
 		GArray *after =
 			g_array_new(FALSE, FALSE, sizeof(struct hmd_window));
+		struct hmd_census census;
 
 		for (size_t i = 0; i < count; i++) {
 			struct hmd_window window = {
@@ -51,7 +64,10 @@ void follow(uint16_t *present, int *runs, bool *frontiers, size_t count,
 			if (present[i])
 				g_array_append_val(after, window);
 		}
-		hmd_windows_follow(before, after, false);
+		census = hmd_windows_follow(before, after, false);
+		totals[0] += census.entered;
+		totals[1] += census.scattered;
+		totals[2] += census.swept;
 		g_array_unref(before);
 		before = after;
 	}

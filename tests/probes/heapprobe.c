@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Plain users of malloc(), one for each argument. Exits with 0 if all is well. */
+#include <ctype.h>
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,21 +27,25 @@
 		}                                                  \
 	} while (0)
 
+/* @line is one of /proc/self/maps. */
+static bool covers(const char *line, const void *memory)
+{
+	char *rest;
+
+	return strtoull(line, &rest, 16) <= (uintptr_t)memory &&
+	       (uintptr_t)memory < strtoull(rest + 1, NULL, 16);
+}
+
 static bool in_a_file(const void *memory)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
 	bool found = false;
 	char line[512];
 
-	while (maps && fgets(line, sizeof(line), maps)) {
-		char *rest;
-		uintptr_t start = strtoull(line, &rest, 16);
-
-		if (start <= (uintptr_t)memory &&
-		    (uintptr_t)memory < strtoull(rest + 1, NULL, 16))
+	while (maps && fgets(line, sizeof(line), maps))
+		if (covers(line, memory))
 			found = strstr(line, "(deleted)") &&
-				start % (2 * MIB) == 0;
-	}
+				strtoull(line, NULL, 16) % (2 * MIB) == 0;
 	if (maps)
 		fclose(maps);
 	return found;
@@ -200,6 +206,58 @@ static void hold(void)
 	pause();
 }
 
+static bool advised(const void *memory, const char *flag)
+{
+	FILE *smaps = fopen("/proc/self/smaps", "re");
+	bool inside = false, found = false;
+	char line[512];
+
+	expect(smaps);
+	while (fgets(line, sizeof(line), smaps)) {
+		if (!isupper(line[0]))
+			inside = covers(line, memory);
+		else if (inside &&
+			 !strncmp(line, "VmFlags:", strlen("VmFlags:")))
+			found = strstr(line, flag);
+	}
+	fclose(smaps);
+	return found;
+}
+
+/* For a memory limit well below the size. The test's time limit ends the loops. */
+static void phases(void)
+{
+	const size_t size = 192 * MIB;
+	char *small = aligned_alloc(2 * MIB, 4 * MIB);
+	char *memory;
+	size_t at = 1;
+
+	expect(!advised(small, " hg"));
+	memory = aligned_alloc(2 * MIB, size);
+	expect(advised(small, " hg") && advised(memory, " hg"));
+	memset(memory, 7, size);
+	expect(!madvise(small, 4 * MIB, MADV_NOHUGEPAGE));
+
+	while (!advised(memory, " nh")) {
+		for (int i = 0; i < 16; i++) {
+			at = at * 6364136223846793005U + 1;
+			expect(memory[(at >> 20) % size] == 7);
+		}
+	}
+	expect(!madvise(memory, size, MADV_HUGEPAGE) && advised(memory, " nh"));
+	while (!advised(memory, " hg"))
+		expect(holds(memory, size, 7));
+	expect(advised(small, " nh"));
+}
+
+/* Its output is flushed by whichever thread ends last. */
+static void leave(void)
+{
+	expect(advised(malloc(64 * MIB), " hg"));
+	fputs("left", stdout);
+	pthread_exit(NULL);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -209,6 +267,7 @@ int main(int argc, char **argv)
 		{ "kinds", kinds },	{ "resize", resize },
 		{ "threads", threads }, { "family", family },
 		{ "full", full },	{ "hold", hold },
+		{ "phases", phases },	{ "leave", leave },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(uses) / sizeof(*uses); i++) {

@@ -37,12 +37,12 @@ static bool is_ours(int fd)
 }
 
 /* Only a process itself can ask for huge pages at its first touch. */
-static void announce(char *memory, size_t size, int fd, uint64_t offset)
+static bool announce(char *memory, size_t size, int fd, uint64_t offset)
 {
 	struct hmd_first_touch reply;
 
 	if (ioctl(fd, HMD_IOC_MAPPED, &reply))
-		return;
+		return false;
 	for (uint32_t i = 0; i < reply.count; i++) {
 		uint64_t start = reply.huge[i].start;
 		uint64_t end = reply.huge[i].end;
@@ -52,25 +52,41 @@ static void announce(char *memory, size_t size, int fd, uint64_t offset)
 		if (end > size)
 			end = size;
 		if (start < end)
-			madvise(memory + start, end - start, MADV_HUGEPAGE);
+			preload_madvise(memory + start, end - start,
+					MADV_HUGEPAGE);
 	}
+	return reply.follows_heap;
+}
+
+/* dlsym() may allocate, and the allocator calls these, so go to the kernel. */
+
+int preload_madvise(void *start, size_t size, int advice)
+{
+	return (int)syscall(SYS_madvise, start, size, (long)advice);
+}
+
+struct preload_mapping preload_mmap(void *hint, size_t size, int prot,
+				    int flags, int fd, off_t offset)
+{
+	struct preload_mapping mapping = {
+		.start = (void *)syscall(SYS_mmap, hint, size, (long)prot,
+					 (long)flags, (long)fd, offset),
+	};
+	int saved = errno;
+
+	if (mapping.start != MAP_FAILED && !(flags & MAP_ANONYMOUS) &&
+	    size >= HMD_WINDOW_SIZE && is_ours(fd))
+		mapping.steered = announce(mapping.start, size, fd, offset);
+	errno = saved;
+	return mapping;
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 
-/* dlsym() may allocate, and the allocator calls this, so go to the kernel. */
 preload_export void *mmap(void *hint, size_t size, int prot, int flags, int fd,
 			  off_t offset)
 {
-	void *memory = (void *)syscall(SYS_mmap, hint, size, (long)prot,
-				       (long)flags, (long)fd, offset);
-	int saved = errno;
-
-	if (memory != MAP_FAILED && !(flags & MAP_ANONYMOUS) &&
-	    size >= HMD_WINDOW_SIZE && is_ours(fd))
-		announce(memory, size, fd, offset);
-	errno = saved;
-	return memory;
+	return preload_mmap(hint, size, prot, flags, fd, offset).start;
 }
 
 preload_export void *mmap64(void *hint, size_t size, int prot, int flags,

@@ -30,6 +30,8 @@
 #define LARGE_ARENA(size) "oversize_threshold:" TEXT(size)
 /* As many as the kernel allows a process mappings, by default. */
 #define MAX_FILES 65536
+/* A smaller heap is not worth a thread, and is served as any mapping is. */
+#define STEER_FROM ((size_t)32 << 20)
 
 struct heap_file {
 	char *start;
@@ -38,6 +40,8 @@ struct heap_file {
 	size_t in_use;
 	/* During a fork, the child's. */
 	void *copy;
+	/* It has the heap's page size: no rule, or advice of the program, holds. */
+	bool steered;
 };
 
 static char heap_directory[PATH_MAX];
@@ -48,6 +52,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* In address order. */
 static struct heap_file files[MAX_FILES];
 static size_t nr_files;
+static size_t steered_bytes;
+static bool has_thread;
+static enum {
+	UNADVISED,
+	HUGE,
+	SMALL
+} page_size;
 
 static __thread struct {
 	bool copied;
@@ -71,7 +82,54 @@ static struct heap_file *file_from(const char *address)
 	return &files[low];
 }
 
-static bool add_file(char *start, size_t size, size_t in_use)
+static void advise_file(const struct heap_file *file, bool huge)
+{
+	if (file->steered)
+		preload_madvise(file->start, file->size,
+				huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+/* Under the lock. */
+static void set_page_size(bool huge)
+{
+	if (page_size == (huge ? HUGE : SMALL))
+		return;
+	page_size = huge ? HUGE : SMALL;
+	for (struct heap_file *file = files; file < files + nr_files; file++)
+		advise_file(file, huge);
+}
+
+void preload_heap_steer(bool huge)
+{
+	pthread_mutex_lock(&lock);
+	set_page_size(huge);
+	pthread_mutex_unlock(&lock);
+}
+
+static void stop_steering(struct heap_file *file)
+{
+	if (file->steered)
+		steered_bytes -= file->size;
+	file->steered = false;
+}
+
+/* A heap starts huge, but never stays so without the thread that can undo it. */
+static void start_steering_if_large(void)
+{
+	bool start;
+
+	pthread_mutex_lock(&lock);
+	start = !has_thread && steered_bytes >= STEER_FROM;
+	if (start) {
+		has_thread = true;
+		set_page_size(true);
+	}
+	pthread_mutex_unlock(&lock);
+	if (start && !preload_start_steering(heap_directory))
+		preload_heap_steer(false);
+}
+
+static bool add_file(struct heap_file added)
 {
 	struct heap_file *file;
 	bool fits;
@@ -79,12 +137,13 @@ static bool add_file(char *start, size_t size, size_t in_use)
 	pthread_mutex_lock(&lock);
 	fits = nr_files < MAX_FILES;
 	if (fits) {
-		file = file_from(start);
+		file = file_from(added.start);
 		memmove(file + 1, file,
 			(files + nr_files++ - file) * sizeof(*file));
-		*file = (struct heap_file){ .start = start,
-					    .size = size,
-					    .in_use = in_use };
+		*file = added;
+		steered_bytes += added.steered ? added.size : 0;
+		if (page_size != UNADVISED)
+			advise_file(file, page_size == HUGE);
 	}
 	pthread_mutex_unlock(&lock);
 	return fits;
@@ -93,7 +152,7 @@ static bool add_file(char *start, size_t size, size_t in_use)
 /* A fork that skips the handlers must find no heap, not the parent's. */
 static bool keep_from_children(void *start, size_t size)
 {
-	return !madvise(start, size, MADV_DONTFORK);
+	return !preload_madvise(start, size, MADV_DONTFORK);
 }
 
 static void *allocate(extent_hooks_t *hooks, void *wanted, size_t size,
@@ -102,6 +161,7 @@ static void *allocate(extent_hooks_t *hooks, void *wanted, size_t size,
 {
 	size_t slack = alignment > HMD_WINDOW_SIZE ? alignment : 0;
 	size_t whole = roundup(size + slack, HMD_WINDOW_SIZE);
+	struct preload_mapping mapping;
 	char *start;
 
 	if (wanted || whole < size)
@@ -114,15 +174,20 @@ static void *allocate(extent_hooks_t *hooks, void *wanted, size_t size,
 		return anonymous->alloc(anonymous, NULL, size, alignment, zero,
 					commit, arena);
 
-	start = preload_map_file(heap_directory, whole, NULL);
-	if (!start)
+	mapping = preload_map_file(heap_directory, whole, NULL);
+	start = mapping.start;
+	if (start == MAP_FAILED)
 		return NULL;
 	if (-(uintptr_t)start % alignment + size > whole ||
 	    !keep_from_children(start, whole) ||
-	    !add_file(start, whole, size)) {
+	    !add_file((struct heap_file){ .start = start,
+					  .size = whole,
+					  .in_use = size,
+					  .steered = mapping.steered })) {
 		munmap(start, whole);
 		return NULL;
 	}
+	start_steering_if_large();
 	*zero = *commit = true;
 	return start + -(uintptr_t)start % alignment;
 }
@@ -139,11 +204,13 @@ static bool release(extent_hooks_t *hooks, void *start, size_t size,
 	if (file < files + nr_files && file->start <= (char *)start) {
 		file->in_use -= size;
 		gone = file->in_use ? (struct heap_file){} : *file;
-		if (file->in_use)
-			madvise(start, size, MADV_REMOVE);
-		else
+		if (file->in_use) {
+			preload_madvise(start, size, MADV_REMOVE);
+		} else {
+			stop_steering(file);
 			memmove(file, file + 1,
 				(files + --nr_files - file) * sizeof(*file));
+		}
 	}
 	pthread_mutex_unlock(&lock);
 
@@ -179,9 +246,12 @@ static void before_fork(void)
 	pthread_mutex_lock(&lock);
 	forking.copied = true;
 	for (size_t i = 0; forking.copied && i < nr_files; i++) {
-		files[i].copy = preload_map_file(heap_directory, files[i].size,
-						 files[i].start);
-		forking.copied = files[i].copy;
+		void *copy = preload_map_file(heap_directory, files[i].size,
+					      files[i].start)
+				     .start;
+
+		forking.copied = copy != MAP_FAILED;
+		files[i].copy = forking.copied ? copy : NULL;
 	}
 }
 
@@ -207,7 +277,37 @@ static void after_fork_in_child(void)
 			preload_die("cannot give a child its heap");
 		file->copy = NULL;
 	}
+	/* The copies have no advice, and the thread stayed with the parent. */
+	page_size = UNADVISED;
+	has_thread = false;
 	pthread_mutex_unlock(&lock);
+}
+
+/*
+ * MADV_NOHUGEPAGE takes an allocation out of our hands. MADV_HUGEPAGE does not:
+ * it was meant for memory that never has to be read in.
+ */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+preload_export int madvise(void *start, size_t size, int advice)
+{
+	int status;
+
+	if (advice != MADV_HUGEPAGE && advice != MADV_NOHUGEPAGE)
+		return preload_madvise(start, size, advice);
+
+	pthread_mutex_lock(&lock);
+	status = preload_madvise(start, size, advice);
+	for (struct heap_file *file = file_from(start);
+	     !status && file < files + nr_files &&
+	     file->start < (char *)start + size;
+	     file++) {
+		if (page_size == (advice == MADV_HUGEPAGE ? SMALL : HUGE))
+			advise_file(file, false);
+		if (advice == MADV_NOHUGEPAGE)
+			stop_steering(file);
+	}
+	pthread_mutex_unlock(&lock);
+	return status;
 }
 
 /* Fork handlers cannot fail a fork, so undo it if the heap was not copied. */
@@ -237,9 +337,15 @@ static int hook_large_arena(void)
 	extent_hooks_t *hooks = &file_hooks;
 	size_t name[3], length = 3;
 	unsigned int arena;
-	size_t size = sizeof(arena);
+	bool padded = false;
+	size_t size = sizeof(padded);
 	int err;
 
+	/* allocate() relies on this default, which 5.3.0 has no way to set. */
+	err = mallctl("opt.cache_oblivious", &padded, &size, NULL, 0);
+	if (err || !padded)
+		return err ?: ENOTSUP;
+	size = sizeof(arena);
 	err = mallctl("arenas.lookup", &arena, &size, &first, sizeof(first));
 	err = err ?: mallctlnametomib("arena.0.extent_hooks", name, &length);
 	if (err || !arena)
@@ -261,7 +367,7 @@ void preload_heap_init(const char *directory)
 			"jemalloc is not loaded; install " PRELOAD_ALLOCATOR);
 
 	/* Without retain, freed extents come back to us at once. */
-	malloc_conf = LARGE_ARENA(LARGE) ",retain:false,cache_oblivious:true";
+	malloc_conf = LARGE_ARENA(LARGE) ",retain:false";
 	errno = hook_large_arena();
 	if (errno)
 		preload_die("cannot set up jemalloc");

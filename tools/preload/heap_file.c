@@ -20,22 +20,23 @@ static int write_all(int fd, const char *data, size_t size)
 	return 0;
 }
 
-void *preload_map_file(const char *directory, size_t size, const void *contents)
+struct preload_mapping preload_map_file(const char *directory, size_t size,
+					const void *contents)
 {
 	/* The mapping keeps the file, and the kernel frees it with the last. */
 	hmd_autoclose int fd =
 		open(directory, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-	void *memory;
+	const struct preload_mapping failed = { .start = MAP_FAILED };
 	int err;
 
 	if (fd < 0)
-		return NULL;
+		return failed;
 	do {
 		err = fallocate(fd, 0, 0, (off_t)size);
 	} while (err && errno == EINTR);
 	if (err || (contents && write_all(fd, contents, size)))
-		return NULL;
+		return failed;
 
-	memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	return memory == MAP_FAILED ? NULL : memory;
+	return preload_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+			    0);
 }

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * The library that "hugemap run" preloads. It lives inside other people's
- * programs, so it links nothing but libc and never calls malloc().
+ * programs, so it links nothing but libc. Only pthread_create() calls malloc().
  */
 #ifndef PRELOAD_H
 #define PRELOAD_H
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 #define PRELOAD_LIBRARY "libhugemap-run.so"
 #define PRELOAD_ALLOCATOR "libjemalloc.so.2"
@@ -19,6 +21,13 @@
 #define PRELOAD_EXIT_FAILURE 125
 #define preload_export __attribute__((visibility("default")))
 
+struct preload_mapping {
+	/* MAP_FAILED on failure. */
+	void *start;
+	/* As a part of a heap, it is to have the heap's page size. */
+	bool steered;
+};
+
 void preload_announce_init(const char *list);
 void preload_heap_init(const char *directory);
 
@@ -27,9 +36,21 @@ void preload_die(const char *what) __attribute__((noreturn));
 
 /*
  * Maps a new unlinked file of @size bytes, which holds @contents or else zeros.
- * Its space is reserved, so no store can raise SIGBUS. NULL on failure.
+ * Its space is reserved, so no store can raise SIGBUS.
  */
-void *preload_map_file(const char *directory, size_t size,
-		       const void *contents);
+struct preload_mapping preload_map_file(const char *directory, size_t size,
+					const void *contents);
+
+/* mmap(), with the daemon told. */
+struct preload_mapping preload_mmap(void *hint, size_t size, int prot,
+				    int flags, int fd, off_t offset);
+
+/* madvise(), unseen by this library. */
+int preload_madvise(void *start, size_t size, int advice);
+
+/* Starts the thread that keeps the heap's page size as the daemon wants it. */
+bool preload_start_steering(const char *directory);
+/* For that thread. */
+void preload_heap_steer(bool huge);
 
 #endif
