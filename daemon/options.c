@@ -49,6 +49,19 @@ static int parse_choice(const struct option_spec *spec, const char *value,
 			value, spec->name, choices);
 }
 
+/* 2MiB is 2m. */
+static int parse_page_size(const struct option_spec *spec, const char *value,
+			   void *field)
+{
+	g_autofree char *name = g_ascii_strdown(value, -1);
+
+	if (g_str_has_suffix(name, "ib"))
+		name[strlen(name) - strlen("ib")] = '\0';
+	return parse_choice(spec,
+			    g_strv_contains(spec->choices, name) ? name : value,
+			    field);
+}
+
 static int parse_count(const struct option_spec *spec, const char *value,
 		       void *field)
 {
@@ -98,7 +111,7 @@ static int parse_path(const struct option_spec *spec, const char *value,
 static const struct option_spec specs[] = {
 	OPTION(module, parse_choice, .choices = module_names, .fixed = true),
 	OPTION(policy, parse_choice, .choices = hmd_policy_names),
-	OPTION(maxpage, parse_choice, .choices = hmd_maxpage_names,
+	OPTION(maxpage, parse_page_size, .choices = hmd_maxpage_names,
 	       .fixed = true),
 	OPTION(budget, parse_limit),
 	OPTION(dirty_high, parse_limit),

@@ -15,7 +15,7 @@ from hmlab.volume import SECTOR, xfs_volume
 def test_mount_that_can_never_have_them_is_refused(setup, mount):
     reason = "module is not in use" if setup.dax else "not on DAX"
     with pytest.raises(LabError, match=f"maxpage=1g, but .*{reason}"):
-        mount("maxpage=1g")
+        mount("maxpage=1GiB")
 
 
 @pytest.mark.on("dax")

@@ -74,7 +74,7 @@ def test_table_keeps_names_as_text_and_only_a_terminal_is_cleared(mounted, lower
     write_pattern(lower / "file", SIZE)
     user = mapper(probe, mounted.path / "file")
     (mounted.path / "file").rename(mounted.path / AWKWARD)
-    command = ["hugemap", "top", "-n", "1", "-d", "0.01", mounted.path]
+    command = ["hugemap", "top", "-n1", "-d", "0.01", mounted.path]
 
     text = run(*command).stdout
     assert re.search(rf"(?m)^ *{user.pid} mapprobe .*/{re.escape(AWKWARD_SHOWN)}$", text)
@@ -86,6 +86,7 @@ def test_table_keeps_names_as_text_and_only_a_terminal_is_cleared(mounted, lower
     os.close(screen)
     os.close(terminal)
 
+    assert run("hugemap", "top", "-Jbn2", "-d.01", mounted.path).stdout.count("\n") == 2
     assert run("hugemap", "top", lower, check=False).returncode == 1
     for words in (["-d", "0"], ["-d", "nan"], ["-d", "soon"], ["-n", "-1"]):
         assert run("hugemap", "top", *words, check=False).returncode == 2

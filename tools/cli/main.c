@@ -27,8 +27,43 @@ static void print_usage(FILE *out)
 	      out);
 }
 
-static int run_command(const struct cli_command *command, int argc, char **argv)
+/* Where the value starts in a word like -n1 or -bn1, or NULL. */
+static const char *attached_value(const GOptionEntry *options, const char *word)
 {
+	if (*word != '-')
+		return NULL;
+	while (*++word) {
+		const GOptionEntry *option = options;
+
+		while (option->long_name && option->short_name != *word)
+			option++;
+		if (!option->long_name)
+			return NULL;
+		if (option->arg != G_OPTION_ARG_NONE)
+			return word[1] ? word + 1 : NULL;
+	}
+	return NULL;
+}
+
+/* getopt(3) takes -n1 for -n 1, and GLib does not. */
+static GStrv detach_values(const GOptionEntry *options, char **argv)
+{
+	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+
+	for (; *argv && strcmp(*argv, "--") != 0; argv++) {
+		const char *value = attached_value(options, *argv);
+		g_autofree char *head =
+			value ? g_strndup(*argv, value - *argv) : NULL;
+
+		g_strv_builder_add_many(words, head ?: *argv, value, NULL);
+	}
+	g_strv_builder_addv(words, (const char **)argv);
+	return g_strv_builder_end(words);
+}
+
+static int run_command(const struct cli_command *command, char **argv)
+{
+	g_auto(GStrv) words = detach_values(command->options, argv);
 	g_autoptr(GOptionContext) parser =
 		g_option_context_new(command->operands);
 	g_autofree char *name = g_strconcat("hugemap ", command->name, NULL);
@@ -43,14 +78,14 @@ static int run_command(const struct cli_command *command, int argc, char **argv)
 	g_option_context_set_summary(parser, command->summary);
 	g_option_context_set_description(parser, epilogue);
 	g_option_context_add_main_entries(parser, command->options, NULL);
-	if (!g_option_context_parse(parser, &argc, &argv, &error))
+	if (!g_option_context_parse_strv(parser, &words, &error))
 		return hmd_fail(CLI_EXIT_USAGE, "%s; see '%s --help'",
 				error->message, name);
 
 	/* GLib leaves the separator in when an operand starts with a dash. */
-	if (argc > 1 && !strcmp(argv[1], "--"))
+	if (!g_strcmp0(words[1], "--"))
 		first++;
-	return command->run(argc - first, argv + first);
+	return command->run((int)g_strv_length(words + first), words + first);
 }
 
 static int dispatch(int argc, char **argv)
@@ -69,7 +104,7 @@ static int dispatch(int argc, char **argv)
 	}
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
 		if (!strcmp(argv[1], commands[i]->name))
-			return run_command(commands[i], argc - 1, argv + 1);
+			return run_command(commands[i], argv + 1);
 	return hmd_fail(CLI_EXIT_USAGE,
 			"unknown command '%s'; see 'hugemap --help'", argv[1]);
 }
