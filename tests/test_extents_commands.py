@@ -4,6 +4,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from harness.extents import DEFAULT_MKFS, RMAP, age, aligned_share, allocated, data_ranges
 from harness.posix import KEEP_SIZE, PUNCH_HOLE, fallocate, opened
 from harness.probe import READ_WRITE, Probe, check_pattern
+from harness.reports import AWKWARD
 from hmlab import GIB, KIB, MIB, PAGE, WINDOW, evidence
 from hmlab.process import run, wait_for
 from hmlab.volume import ALIGNED_GEOMETRY, loop_device, xfs_volume
@@ -60,6 +62,16 @@ def test_mkfs_geometry(image, align, unit, size):
     assert (stripe * PAGE, group * PAGE % unit) == (unit, 0)
     assert not features & 4, "reflink"
     assert bool(features & 2) == (unit == WINDOW), "reverse mapping"
+
+
+def test_mkfs_keeps_a_name_as_text_and_needs_no_sbin_in_path(image):
+    link = image.with_name(AWKWARD)
+    link.symlink_to(image)
+    planned = run("hugemap", "mkfs", "--dry-run", link).stdout
+    run("bash", "-c", planned)
+    made = run("env", "PATH=/bin", shutil.which("hugemap"), "mkfs", "--force", link).stdout
+    assert (planned.rstrip() + made).isprintable()
+    assert _superblock(image, "unit") == [WINDOW // PAGE]
 
 
 def test_mkfs_refuses_what_it_would_destroy_or_cannot_use(image):

@@ -153,6 +153,11 @@ def test_bad_files_are_passed_over_and_names_stay_text(mounted, lower, probe):
     assert f"{mounted.path}/empty: 0B" in result.stdout
     assert f"{mounted.path}/{AWKWARD_SHOWN}: 1M" in result.stdout
 
+    valid = (lower / "empty").rename(lower / "é\n\x7f\x9b\u2028\u202e").name
+    text = run("hugemap", "inspect", "--json", mounted.path / valid).stdout
+    assert text.replace("\n", "").isprintable()
+    assert json.loads(text)[0]["file"] == str(mounted.path / valid)
+
     awkward.unlink()
     (file,) = report("inspect", "--pid", user.pid)
     assert file["file"] == f"{mounted.path}/{AWKWARD_SHOWN} (deleted)"

@@ -7,8 +7,8 @@ import os
 from hmlab.process import run, wait_for
 
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
-AWKWARD = os.fsdecode(b"a \"b' $(c)\\\n\x1b[2J\xff")
-AWKWARD_SHOWN = "a \"b' $(c)\\\\x0a\\x1b[2J\\xff"
+AWKWARD = os.fsdecode(b"a \"b' $(c)\\\n\x1b[2J\xff\xe2\x80\xae")
+AWKWARD_SHOWN = "a \"b' $(c)\\\\x0a\\x1b[2J\\xff\\xe2\\x80\\xae"
 
 
 def report(*words, check=True):

@@ -60,6 +60,7 @@ void cli_json_add_text(json_object *object, const char *key, const char *text);
 void cli_json_add_number(json_object *object, const char *key, uint64_t value);
 void cli_json_add_flag(json_object *object, const char *key, bool value);
 void cli_json_print(json_object *value);
+void cli_json_print_line(json_object *value);
 
 /* A missing member gives 0 or "". */
 uint64_t cli_json_number(json_object *object, const char *key);
@@ -67,6 +68,9 @@ const char *cli_json_text(json_object *object, const char *key);
 
 /* Like 0B, 4K or 1.5G, for g_free(). */
 char *cli_format_size(uint64_t bytes);
+
+/* @word as a shell reads it back, on one printable line. For g_free(). */
+char *cli_shell_word(const char *word);
 
 #define CLI_LABEL_WIDTH 22
 

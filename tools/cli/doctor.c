@@ -49,26 +49,6 @@ void cli_prescribe(json_object *findings, const char *format, ...)
 	va_end(args);
 }
 
-char *cli_shell_word(const char *word)
-{
-	g_autofree char *printable = hmd_printable(word);
-	GString *quoted;
-
-	if (!word[strspn(word, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/._-")])
-		return g_strdup(word);
-	if (!strcmp(word, printable))
-		return g_shell_quote(word);
-
-	quoted = g_string_new("$'");
-	for (; *word; word++)
-		if (g_ascii_isprint(*word) && !strchr("\\'", *word))
-			g_string_append_c(quoted, *word);
-		else
-			g_string_append_printf(quoted, "\\x%02x",
-					       (guchar)*word);
-	return g_string_free(g_string_append_c(quoted, '\''), FALSE);
-}
-
 static void print_finding(json_object *finding)
 {
 	g_autofree char *text =

@@ -21,9 +21,6 @@ void cli_find(json_object *findings, const char *check,
 void cli_prescribe(json_object *findings, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 
-/* @word as a shell reads it back, on one printable line. For g_free(). */
-char *cli_shell_word(const char *word);
-
 /* How bad it is to be without the module on this kernel, and what is lost. */
 enum cli_verdict cli_without_module(const char **loss);
 

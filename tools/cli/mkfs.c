@@ -124,12 +124,11 @@ static char *geometry(uint64_t size, uint64_t alignment)
 static void print_command(char **words)
 {
 	g_autofree char *quoted =
-		g_shell_quote(words[g_strv_length(words) - 1]);
-	g_autofree char *safe = hmd_printable(quoted);
+		cli_shell_word(words[g_strv_length(words) - 1]);
 
 	for (; words[1]; words++)
 		printf("%s ", *words);
-	puts(safe);
+	puts(quoted);
 }
 
 static int format(const char *path, uint64_t size, uint64_t alignment)
@@ -138,6 +137,7 @@ static int format(const char *path, uint64_t size, uint64_t alignment)
 	/* mkfs.xfs would take a name that begins with a dash for an option. */
 	g_autofree char *target =
 		g_strconcat(*path == '-' ? "./" : "", path, NULL);
+	g_autofree char *shown = hmd_printable(target);
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_auto(GStrv) words = NULL;
 
@@ -150,6 +150,9 @@ static int format(const char *path, uint64_t size, uint64_t alignment)
 		alignment == GIB ? "reflink=0" : "reflink=0,rmapbt=1", NULL);
 	if (force)
 		g_strv_builder_add(builder, "-f");
+	/* Its report has the name as it is. */
+	if (strcmp(shown, target) != 0)
+		g_strv_builder_add(builder, "-q");
 	g_strv_builder_add(builder, target);
 	words = g_strv_builder_end(builder);
 

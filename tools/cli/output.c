@@ -47,6 +47,26 @@ char *cli_format_size(uint64_t bytes)
 			       (double)bytes / (double)unit, "BKMGTPE"[power]);
 }
 
+char *cli_shell_word(const char *word)
+{
+	g_autofree char *printable = hmd_printable(word);
+	GString *quoted;
+
+	if (!word[strspn(word, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "/._-")])
+		return g_strdup(word);
+	if (!strcmp(word, printable))
+		return g_shell_quote(word);
+
+	quoted = g_string_new("$'");
+	for (; *word; word++)
+		if (g_ascii_isprint(*word) && !strchr("\\'", *word))
+			g_string_append_c(quoted, *word);
+		else
+			g_string_append_printf(quoted, "\\x%02x",
+					       (guchar)*word);
+	return g_string_free(g_string_append_c(quoted, '\''), FALSE);
+}
+
 void cli_print_paragraph(const char *label, const char *text)
 {
 	g_auto(GStrv) words = g_strsplit(text, " ", -1);
@@ -65,11 +85,31 @@ void cli_print_paragraph(const char *label, const char *text)
 	putchar('\n');
 }
 
+/* json-c escapes only the controls below a space. */
+static void print_json(json_object *value, int flags)
+{
+	const char *at = json_object_to_json_string_ext(
+		value, flags | JSON_C_TO_STRING_NOSLASHESCAPE);
+
+	for (; *at; at = g_utf8_next_char(at)) {
+		gunichar c = g_utf8_get_char(at);
+
+		if (c > ' ' && hmd_is_control(c))
+			printf("\\u%04x", c);
+		else
+			fwrite(at, 1, g_utf8_next_char(at) - at, stdout);
+	}
+	putchar('\n');
+}
+
 void cli_json_print(json_object *value)
 {
-	puts(json_object_to_json_string_ext(
-		value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-			       JSON_C_TO_STRING_NOSLASHESCAPE));
+	print_json(value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
+}
+
+void cli_json_print_line(json_object *value)
+{
+	print_json(value, JSON_C_TO_STRING_PLAIN);
 }
 
 void cli_progress(const char *name, uint64_t done, uint64_t total)

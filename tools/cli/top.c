@@ -206,8 +206,7 @@ static void show(const struct sample *before, const struct sample *now)
 	g_autoptr(json_object) report = compare(before, now);
 
 	if (as_json)
-		puts(json_object_to_json_string_ext(
-			report, JSON_C_TO_STRING_NOSLASHESCAPE));
+		cli_json_print_line(report);
 	else
 		cli_print_top(report, !in_batch && isatty(STDOUT_FILENO));
 }
