@@ -36,6 +36,7 @@
 
 #define hugemapfs_set_d_op set_default_d_op
 #define hugemapfs_pfn(pfn) (pfn)
+#define hugemapfs_page_flags(page) (&(page)->flags.f)
 #define hugemapfs_alloc_folio(gfp, order) filemap_alloc_folio(gfp, order, NULL)
 #define hugemapfs_thp_disabled(vma) \
 	vma_thp_disabled(vma, (vma)->vm_flags, false)
@@ -113,6 +114,7 @@ static inline int hugemapfs_vfs_rename(struct dentry *old_parent,
 
 #define hugemapfs_set_d_op(sb, ops) ((sb)->s_d_op = (ops))
 #define hugemapfs_pfn(pfn) pfn_to_pfn_t(pfn)
+#define hugemapfs_page_flags(page) (&(page)->flags)
 #define hugemapfs_alloc_folio(gfp, order) filemap_alloc_folio(gfp, order)
 #define hugemapfs_thp_disabled(vma) vma_thp_disabled(vma, (vma)->vm_flags)
 #define hugemapfs_backing_ctx(file)                         \

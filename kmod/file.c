@@ -190,7 +190,7 @@ static unsigned long hugemapfs_get_unmapped_area(struct file *file,
 						 unsigned long pgoff,
 						 unsigned long flags)
 {
-	return hugemapfs_pud_area(file, len, pgoff, flags) ?:
+	return hugemapfs_pud_area(file, addr, len, pgoff, flags) ?:
 		       thp_get_unmapped_area(hugemapfs_lower_file(file), addr,
 					     len, pgoff, flags);
 }
@@ -200,6 +200,8 @@ static long hugemapfs_ioctl(struct file *file, unsigned int cmd,
 {
 	struct file *fuse = hugemapfs_fuse_file(file);
 
+	if (cmd == HUGEMAPFS_IOC_GET_MAPPED)
+		return hugemapfs_get_mapped((void __user *)arg);
 	if (_IOC_TYPE(cmd) != HUGEMAPFS_DAEMON_IOC_TYPE ||
 	    cmd == HUGEMAPFS_DAEMON_IOC_SIZED)
 		return -ENOTTY;

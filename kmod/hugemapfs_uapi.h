@@ -168,6 +168,33 @@ struct hugemapfs_counters {
  */
 #define HUGEMAPFS_IOC_LEND_MM _IO(HUGEMAPFS_IOC_TYPE, 16)
 
+/**
+ * struct hugemapfs_mapped - a process's entries in mappings with 1 GiB pages
+ * @pid: the process, in the caller's PID namespace
+ * @pagemap_fd: its /proc/PID/pagemap, as proof of the right to look
+ * @start: the first address, a multiple of the page size
+ * @end: the address after the last, likewise
+ * @bytes_1g: returns how much of that range 1 GiB entries map
+ * @bytes_2m: the same for 2 MiB entries
+ * @bytes_4k: the same for 4 KiB entries
+ *
+ * This counts just the mappings that pagemap skips, so the two add up.
+ */
+struct hugemapfs_mapped {
+	__s32 pid;
+	__s32 pagemap_fd;
+	__u64 start;
+	__u64 end;
+	__u64 bytes_1g;
+	__u64 bytes_2m;
+	__u64 bytes_4k;
+};
+
+/* On any file or directory of any mount that the module serves. */
+#define HUGEMAPFS_IOC_GET_MAPPED \
+	_IOWR(HUGEMAPFS_IOC_TYPE, 17, struct hugemapfs_mapped)
+
+_Static_assert(sizeof(struct hugemapfs_mapped) == 48, "ABI");
 _Static_assert(sizeof(struct hugemapfs_rule) == 64, "ABI");
 _Static_assert(sizeof(struct hugemapfs_range) == 72, "ABI");
 _Static_assert(sizeof(struct hugemapfs_file_rules) == 24, "ABI");

@@ -217,8 +217,7 @@ static vm_fault_t hugemapfs_pud_fault(struct vm_fault *vmf)
  */
 static void hugemapfs_pud_vm_open(struct vm_area_struct *vma)
 {
-	hugemapfs_mirror_clear(vma->vm_file->private_data, vma->vm_pgoff,
-			       vma_pages(vma));
+	hugemapfs_mirror_clear(vma->vm_file->private_data);
 }
 
 static const struct vm_operations_struct hugemapfs_pud_vm_ops = {
@@ -227,6 +226,11 @@ static const struct vm_operations_struct hugemapfs_pud_vm_ops = {
 	.huge_fault = hugemapfs_pud_huge_fault,
 	.pfn_mkwrite = hugemapfs_pud_fault,
 };
+
+bool hugemapfs_is_mirror(const struct vm_area_struct *vma)
+{
+	return vma->vm_ops == &hugemapfs_pud_vm_ops;
+}
 
 /* For msync(). */
 static int hugemapfs_pud_fsync(struct file *file, loff_t start, loff_t end,
@@ -283,16 +287,20 @@ int hugemapfs_pud_open(struct file *file)
 }
 
 /* Returns an address that agrees with @pgoff modulo 1 GiB, or 0 to pass. */
-unsigned long hugemapfs_pud_area(struct file *file, unsigned long len,
-				 unsigned long pgoff, unsigned long flags)
+unsigned long hugemapfs_pud_area(struct file *file, unsigned long hint,
+				 unsigned long len, unsigned long pgoff,
+				 unsigned long flags)
 {
+	struct file *lower = hugemapfs_lower_file(file);
 	unsigned long addr;
 
 	if (len < PUD_SIZE || !(flags & MAP_SHARED) || flags & MAP_FIXED ||
 	    !hugemapfs_pud_wanted(file, pgoff, len >> PAGE_SHIFT))
 		return 0;
-	addr = thp_get_unmapped_area(hugemapfs_lower_file(file), 0,
-				     len + PUD_SIZE, pgoff, flags);
+	if (hint && IS_ALIGNED(hint - (pgoff << PAGE_SHIFT), PUD_SIZE) &&
+	    thp_get_unmapped_area(lower, hint, len, pgoff, flags) == hint)
+		return hint;
+	addr = thp_get_unmapped_area(lower, 0, len + PUD_SIZE, pgoff, flags);
 	if (IS_ERR_VALUE(addr))
 		return 0;
 	return addr + (((pgoff << PAGE_SHIFT) - addr) & ~PUD_MASK);

@@ -15,11 +15,11 @@
  *	      XFS's fault locks, and the i_mmap_rwsem of XFS's file
  *	        the mirror's lock
  *	          (a zap worker)
- *	            the i_mmap_rwsem of the mirror
- *	              the program's page table locks
+ *	            the program's page table locks
  *
- * mm_take_all_locks() can take the two i_mmap_rwsems the other way round, in a
- * process that also has an ordinary mapping of the file.  That is a known limit.
+ * A zap needs the mirror's i_mmap_rwsem too, but must not wait for it there:
+ * mm_take_all_locks() takes it and XFS's in either order.  So a fault takes it
+ * beforehand, and the mirror holds it for reading as long as it has entries.
  */
 #ifndef HUGEMAPFS_PUD_H
 #define HUGEMAPFS_PUD_H
@@ -33,6 +33,8 @@
 struct hugemapfs_mirror {
 	/* Holds the program's VMAs, out of XFS's sight. */
 	struct address_space mapping;
+	/* The same tree under an idle lock, for zaps.  Valid while @holding. */
+	struct address_space view;
 	struct hugemapfs_shadow *shadow;
 	struct file *lower;
 	/* The shadow maps @pages from @first, at @address. */
@@ -42,6 +44,9 @@ struct hugemapfs_mirror {
 	struct xarray spans;
 	/* Held to make or remove entries.  Nothing may enter reclaim under it. */
 	struct mutex lock;
+	/* Whether it holds the i_mmap_rwsem of @mapping.  Under @lock. */
+	bool holding;
+	struct delayed_work watch;
 };
 
 /* What the shadow has for a naturally aligned range of the file. */
@@ -62,9 +67,14 @@ struct hugemapfs_lookup {
 
 /* pud.c */
 bool hugemapfs_pud_mmap(struct file *file, struct vm_area_struct *vma);
-unsigned long hugemapfs_pud_area(struct file *file, unsigned long len,
-				 unsigned long pgoff, unsigned long flags);
+unsigned long hugemapfs_pud_area(struct file *file, unsigned long hint,
+				 unsigned long len, unsigned long pgoff,
+				 unsigned long flags);
 int hugemapfs_pud_open(struct file *file);
+bool hugemapfs_is_mirror(const struct vm_area_struct *vma);
+
+/* pud_mapped.c */
+int hugemapfs_get_mapped(struct hugemapfs_mapped __user *arg);
 
 /* pud_shadow.c */
 int hugemapfs_shadow_adopt(struct hugemapfs_control *control);
@@ -76,8 +86,7 @@ void hugemapfs_mirror_free(struct hugemapfs_mirror *mirror);
 int hugemapfs_mirror_look_up(struct hugemapfs_lookup *lookup);
 bool hugemapfs_mirror_lock(struct hugemapfs_lookup *lookup, bool replace);
 void hugemapfs_mirror_unlock(struct hugemapfs_lookup *lookup);
-void hugemapfs_mirror_clear(struct hugemapfs_mirror *mirror, pgoff_t first,
-			    pgoff_t pages);
+void hugemapfs_mirror_clear(struct hugemapfs_mirror *mirror);
 
 #else
 
@@ -88,6 +97,7 @@ static inline bool hugemapfs_pud_mmap(struct file *file,
 }
 
 static inline unsigned long hugemapfs_pud_area(struct file *file,
+					       unsigned long hint,
 					       unsigned long len,
 					       unsigned long pgoff,
 					       unsigned long flags)
@@ -98,6 +108,11 @@ static inline unsigned long hugemapfs_pud_area(struct file *file,
 static inline int hugemapfs_pud_open(struct file *file)
 {
 	return -EOPNOTSUPP;
+}
+
+static inline int hugemapfs_get_mapped(struct hugemapfs_mapped __user *arg)
+{
+	return -ENOTTY;
 }
 
 static inline int hugemapfs_shadow_adopt(struct hugemapfs_control *control)

@@ -11,11 +11,15 @@
 
 #include "pud.h"
 
+/* How soon a mirror gives way to whoever waits to change its tree of VMAs. */
+#define HUGEMAPFS_WATCH_MS 10
+
 /* The address space that holds all of a mount's shadows. */
 struct hugemapfs_shadow {
 	struct mm_struct *mm;
-	/* A lookup may wait for a truncate, which waits for a zap. */
+	/* A lookup may wait for a truncate, and that or a watch for a zap. */
 	struct workqueue_struct *lookups;
+	struct workqueue_struct *watches;
 	struct workqueue_struct *zaps;
 };
 
@@ -28,6 +32,8 @@ struct hugemapfs_span {
 	/* What the mirror's page tables may hold.  Under its lock. */
 	bool has_entries;
 	bool has_pud;
+	/* Of the last PUD, whose pages need not be visited again. */
+	unsigned long unreserved_pfn;
 };
 
 struct hugemapfs_call {
@@ -71,6 +77,8 @@ void hugemapfs_shadow_free(struct hugemapfs_shadow *shadow)
 		return;
 	if (shadow->lookups)
 		destroy_workqueue(shadow->lookups);
+	if (shadow->watches)
+		destroy_workqueue(shadow->watches);
 	if (shadow->zaps)
 		destroy_workqueue(shadow->zaps);
 	mmput(shadow->mm);
@@ -91,10 +99,12 @@ int hugemapfs_shadow_adopt(struct hugemapfs_control *control)
 	shadow->mm = current->mm;
 	mmget(shadow->mm);
 	shadow->lookups = alloc_workqueue("hugemapfs_lookup", WQ_UNBOUND, 0);
+	shadow->watches = alloc_workqueue("hugemapfs_watch",
+					  WQ_UNBOUND | WQ_MEM_RECLAIM, 0);
 	shadow->zaps = alloc_workqueue("hugemapfs_zap",
 				       WQ_UNBOUND | WQ_MEM_RECLAIM, 0);
 
-	if (!shadow->lookups || !shadow->zaps)
+	if (!shadow->lookups || !shadow->watches || !shadow->zaps)
 		err = -ENOMEM;
 	else if (cmpxchg(&control->shadow, NULL, shadow))
 		err = -EEXIST;
@@ -138,7 +148,7 @@ static long hugemapfs_run_zap(void *arg)
 static void hugemapfs_take_down(struct hugemapfs_span *span, pgoff_t first,
 				pgoff_t end)
 {
-	struct hugemapfs_zap zap = { &span->mirror->mapping, first, end };
+	struct hugemapfs_zap zap = { &span->mirror->view, first, end };
 
 	lockdep_assert_held(&span->mirror->lock);
 	if (!span->has_entries || first >= end)
@@ -306,6 +316,82 @@ int hugemapfs_mirror_look_up(struct hugemapfs_lookup *lookup)
 			      hugemapfs_run_lookup, lookup);
 }
 
+/* Removes every entry, and lets the tree of VMAs change again. */
+void hugemapfs_mirror_clear(struct hugemapfs_mirror *mirror)
+{
+	struct hugemapfs_span *span;
+	unsigned long key;
+
+	mutex_lock(&mirror->lock);
+	if (mirror->holding) {
+		xa_for_each(&mirror->spans, key, span)
+			hugemapfs_take_down(span, span->first, span->end);
+		WRITE_ONCE(mirror->holding, false);
+		up_read_non_owner(&mirror->mapping.i_mmap_rwsem);
+	}
+	mutex_unlock(&mirror->lock);
+}
+
+static void hugemapfs_watch_later(struct hugemapfs_mirror *mirror)
+{
+	queue_delayed_work(mirror->shadow->watches, &mirror->watch,
+			   msecs_to_jiffies(HUGEMAPFS_WATCH_MS));
+}
+
+/* munmap, exit and mm_take_all_locks() call no hook before they wait. */
+static void hugemapfs_watch(struct work_struct *work)
+{
+	struct hugemapfs_mirror *mirror =
+		container_of(work, typeof(*mirror), watch.work);
+
+	if (rwsem_is_contended(&mirror->mapping.i_mmap_rwsem))
+		hugemapfs_mirror_clear(mirror);
+	else if (READ_ONCE(mirror->holding))
+		hugemapfs_watch_later(mirror);
+}
+
+/* Takes the mirror's lock, with the tree of VMAs held still. */
+static void hugemapfs_lock_holding(struct hugemapfs_mirror *mirror)
+{
+	mutex_lock(&mirror->lock);
+	if (mirror->holding)
+		return;
+	mutex_unlock(&mirror->lock);
+
+	down_read_non_owner(&mirror->mapping.i_mmap_rwsem);
+	mutex_lock(&mirror->lock);
+	if (mirror->holding) {
+		up_read_non_owner(&mirror->mapping.i_mmap_rwsem);
+		return;
+	}
+	mirror->view.i_mmap = mirror->mapping.i_mmap;
+	WRITE_ONCE(mirror->holding, true);
+	hugemapfs_watch_later(mirror);
+}
+
+/*
+ * VFIO and ACRN take a reserved page in a VM_PFNMAP VMA for device memory, and
+ * keep using it with no pin and no notifier.  They refuse any other.  Device
+ * pages are born reserved, but nothing about DAX depends on that.
+ *
+ * The shadow maps these pages meanwhile, so DAX is not remaking their folios.
+ * Those may be compound, which ClearPageReserved() does not allow.
+ */
+static void hugemapfs_unreserve(const struct hugemapfs_lookup *lookup)
+{
+	if (lookup->order == PUD_ORDER) {
+		if (lookup->span->unreserved_pfn == lookup->pfn)
+			return;
+		lookup->span->unreserved_pfn = lookup->pfn;
+	}
+	for (unsigned long i = 0; i < 1UL << lookup->order; i++) {
+		struct page *page = pfn_to_page(lookup->pfn + i);
+
+		if (is_zone_device_page(page) && PageReserved(page))
+			clear_bit(PG_reserved, hugemapfs_page_flags(page));
+	}
+}
+
 /*
  * If the lookup still holds, keeps it so until hugemapfs_mirror_unlock(), for
  * the caller to make its entry.  @replace first removes the page's present one.
@@ -314,13 +400,14 @@ bool hugemapfs_mirror_lock(struct hugemapfs_lookup *lookup, bool replace)
 {
 	struct hugemapfs_span *span = lookup->span;
 
-	mutex_lock(&lookup->mirror->lock);
+	hugemapfs_lock_holding(lookup->mirror);
 	if (mmu_interval_read_retry(&span->notifier, lookup->seq)) {
 		mutex_unlock(&lookup->mirror->lock);
 		return false;
 	}
 	if (replace)
 		hugemapfs_take_down(span, lookup->index, lookup->index + 1);
+	hugemapfs_unreserve(lookup);
 	span->has_entries = true;
 	span->has_pud |= lookup->order == PUD_ORDER;
 	return true;
@@ -329,21 +416,6 @@ bool hugemapfs_mirror_lock(struct hugemapfs_lookup *lookup, bool replace)
 void hugemapfs_mirror_unlock(struct hugemapfs_lookup *lookup)
 {
 	mutex_unlock(&lookup->mirror->lock);
-}
-
-/* Removes every entry from the spans that the range touches. */
-void hugemapfs_mirror_clear(struct hugemapfs_mirror *mirror, pgoff_t first,
-			    pgoff_t pages)
-{
-	struct hugemapfs_span *span;
-	unsigned long key;
-
-	mutex_lock(&mirror->lock);
-	xa_for_each_range(&mirror->spans, key, span,
-			  first / HUGEMAPFS_SPAN_PAGES,
-			  (first + pages - 1) / HUGEMAPFS_SPAN_PAGES)
-		hugemapfs_take_down(span, span->first, span->end);
-	mutex_unlock(&mirror->lock);
 }
 
 struct hugemapfs_shadow_map {
@@ -397,6 +469,7 @@ struct hugemapfs_mirror *hugemapfs_mirror_new(struct hugemapfs_shadow *shadow,
 		return NULL;
 
 	address_space_init_once(&mirror->mapping);
+	address_space_init_once(&mirror->view);
 	mirror->mapping.host = file_inode(file);
 	mirror->mapping.a_ops = &empty_aops;
 	mapping_set_gfp_mask(&mirror->mapping, GFP_KERNEL);
@@ -406,6 +479,7 @@ struct hugemapfs_mirror *hugemapfs_mirror_new(struct hugemapfs_shadow *shadow,
 	mirror->pages = vma_pages(vma);
 	xa_init(&mirror->spans);
 	mutex_init(&mirror->lock);
+	INIT_DELAYED_WORK(&mirror->watch, hugemapfs_watch);
 
 	map.mirror = mirror;
 	if (hugemapfs_call(shadow->lookups, hugemapfs_run_mmap, &map)) {
@@ -416,12 +490,13 @@ struct hugemapfs_mirror *hugemapfs_mirror_new(struct hugemapfs_shadow *shadow,
 	return mirror;
 }
 
-/* No VMA may be left. */
+/* No VMA may be left.  The last one's removal has ended the hold on the tree. */
 void hugemapfs_mirror_free(struct hugemapfs_mirror *mirror)
 {
 	struct hugemapfs_span *span;
 	unsigned long key;
 
+	cancel_delayed_work_sync(&mirror->watch);
 	xa_for_each(&mirror->spans, key, span)
 		hugemapfs_span_free(span);
 	xa_destroy(&mirror->spans);
