@@ -2,73 +2,41 @@
 """1 GiB mappings. Zeroing a span is slow in a guest, so the tests share a volume and a file."""
 
 import errno
+import fcntl
 import mmap
 import os
 import signal
-import struct
 import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD
+from harness.giga import FICLONE, SIZE, User, make_file, stamps, xfs_io
 from harness.probe import MAP_SHARED_VALIDATE, MAP_SYNC, READ, READ_WRITE
 from hmlab import GIB, PAGE, WINDOW, evidence
 from hmlab.mount import Mount
 from hmlab.process import run
 from hmlab.volume import GIGANTIC_GEOMETRY
-from hmlab.worker import Worker
 
 pytestmark = pytest.mark.guest
 
-# One span, two windows and a page.
-SIZE = GIB + 2 * WINDOW + PAGE
 LAST = GIB - WINDOW
 FEW_FAULTS = 8
 WINDOWS = GIB // WINDOW
+# QEMU's pci-testdev.
+TEST_DEVICE = "0x0005\n"
 TRACING = Path("/sys/kernel/tracing")
 
 
-class User(Worker):
-    """The steps of tests/probes/gigaprobe.c."""
-
-    def __init__(self, path, length=SIZE, *, flags=mmap.MAP_SHARED, writable=True):
-        super().__init__(BUILD / "tests" / "gigaprobe")
-        self.address = self.step("map", length, flags, int(writable), path).value
-
-    def stamp(self, seed, start=0, end=GIB):
-        return self.step("stamp", seed, start, end).faults
-
-    def check(self, seed, start=0, end=GIB):
-        step = self.step("check", seed, start, end)
-        assert step.value == 0, f"{step.value} windows have the wrong stamp"
-        return step.faults
-
-    @contextmanager
-    def racing(self, safe_end=SIZE, end=SIZE):
-        self.step("race", safe_end, end)
-        self.step("lap")
-        yield
-        self.step("lap")
-        assert self.step("rest").value == 0, "stores were lost"
-
-
-def stamps(path, start=0, end=GIB):
-    """The seeds that read() finds in a range."""
+def first_page(path):
     with path.open("rb", buffering=0) as file:
-        words = {at: os.pread(file.fileno(), 8, at) for at in range(start, end, WINDOW)}
-    return {struct.unpack("Q", word)[0] - at if any(word) else 0 for at, word in words.items()}
+        return file.read(PAGE)
 
 
-def make_file(path, size=SIZE):
-    path.touch()
-    os.truncate(path, size)
-    return path
-
-
-def xfs_io(path, *commands):
-    run("xfs_io", *(word for command in commands for word in ("-c", command)), path)
+def swap_extents(target, donor):
+    """XFS_IOC_SWAPEXT. Returns the error, which xfs_io does not show in its status."""
+    return run("xfs_io", "-c", f"swapext {donor}", target, check=False).stderr
 
 
 def has_whole_span(lower):
@@ -172,6 +140,27 @@ def test_default_mount_maps_the_same_file_in_windows_until_a_rule_asks(giga, pat
     run("hugemap", "set", plain.path, "--rule", "big", "path=span", "pagesize=1g")
     with User(path) as user:
         assert user.stamp(2) <= FEW_FAULTS
+
+
+def test_page_sizes_are_shown_to_whoever_may_read_pagemap(user, path, lower_path):
+    user.stamp(1, GIB, SIZE)
+    # Periodic writeback may take the entries down just then.
+    for _ in range(10):
+        user.check(1, 0, SIZE)
+        if (found := user.mapped(path)) == (GIB, 2 * WINDOW, PAGE):
+            break
+    assert found == (GIB, 2 * WINDOW, PAGE)
+    with pytest.raises(PermissionError):
+        user.mapped(path, proof="self")
+    with User(lower_path) as ordinary:
+        ordinary.check(1, 0, WINDOW)
+        assert ordinary.mapped(path) == (0, 0, 0)
+
+
+def test_address_hint_is_taken_if_it_suits(path):
+    with User(path, hint=64 * GIB) as suited, User(path, hint=64 * GIB + WINDOW) as skewed:
+        assert suited.address == 64 * GIB
+        assert skewed.address % GIB == 0
 
 
 def test_threads_fault_one_span_at_once(giga, path):
@@ -302,6 +291,37 @@ def test_second_mapping_writes_and_fsync_race_with_stores(user, path, lower_path
     assert stamps(lower_path) == {4}
 
 
+def test_mmu_notifier_is_registered_while_the_file_is_flushed(path, lower_path):
+    """That locks every mapping of the process by rising address, here XFS's last."""
+    device = Path("/dev/hmm_dmirror0")
+    if not device.exists():
+        device = Path("/dev/kvm")
+        run("modprobe", "-a", "kvm-amd", "kvm-intel", check=False)
+    if not device.exists():
+        pytest.skip("this guest cannot run KVM")
+    with User(path, hint=64 * GIB) as user:
+        assert user.step("map-too", lower_path).value > user.address
+        assert user.step("notify", 10, device).value == 0
+
+
+def test_vfio_refuses_it(user):
+    """It would go on using the blocks once they were freed."""
+    groups = list(Path("/sys/kernel/iommu_groups").glob("*/devices/*"))
+    spare = [device for device in groups if (device / "device").read_text() == TEST_DEVICE]
+    if not spare:
+        pytest.skip("needs tools/dev vm --iommu")
+    run("modprobe", "vfio_iommu_type1", "allow_unsafe_interrupts=1")
+    run("modprobe", "vfio-pci", "ids=1b36:0005")
+    user.step("assign", f"/dev/vfio/{spare[0].parent.parent.name}")
+    for offset in (0, GIB - PAGE, GIB + PAGE, SIZE - PAGE):
+        # With no entry there yet, and with one.
+        user.step("child", 1, 0, 0)
+        for _ in range(2):
+            with pytest.raises(OSError, match=os.strerror(errno.EFAULT)):
+                user.step("dma", offset)
+            user.stamp(1, offset, offset + 1)
+
+
 def test_mapping_outlives_the_daemon(giga, user, lower_path):
     giga.kill()
     user.step("sync", 0, PAGE)
@@ -309,13 +329,44 @@ def test_mapping_outlives_the_daemon(giga, user, lower_path):
     assert stamps(lower_path) == {2}
 
 
+def test_reflink_and_realign_are_refused_while_stores_go_on(giga, user, path, lower_path):
+    copy = make_file(lower_path.with_name("copy"), WINDOW)
+    with user.racing(safe_end=GIB, end=GIB):
+        # This misplaces the windows after the span, which gives realign work.
+        xfs_io(path, f"fcollapse {GIB} {PAGE}", f"truncate {SIZE}")
+        for directory in (giga.path, giga.lower):
+            with (
+                (directory / path.name).open("r+b") as one,
+                (directory / copy.name).open("r+b") as other,
+            ):
+                for target, source in ((one, other), (other, one)):
+                    with pytest.raises(OSError, match=os.strerror(errno.EOPNOTSUPP)):
+                        fcntl.ioctl(target, FICLONE, source.fileno())
+            refusal = run("hugemap", "realign", directory / path.name, check=False)
+            assert "skipped: it is open, mapped or running" in refusal.stderr
+        xfs_io(lower_path, f"finsert {GIB} {PAGE}", f"truncate {SIZE}")
+    copy.unlink()
+    assert user.check(1) <= FEW_FAULTS
+
+
 def test_swapped_extents_take_the_mapping_with_them(user, lower_path):
-    donor = make_file(lower_path.with_name("donor"))
-    xfs_io(lower_path, f"swapext {donor}")
+    other = make_file(lower_path.with_name("swapped"))
+    with user.racing(safe_end=0, end=2 * WINDOW):
+        # XFS refuses if a store moves the target's mtime meanwhile. It does not check the donor's.
+        if refusal := swap_extents(lower_path, other):
+            assert os.strerror(errno.EBUSY) in refusal
+            user.check(1)
+            # A target must have as many extents as its donor.
+            xfs_io(other, *(f"falloc {(8 + n) * WINDOW} {PAGE}" for n in range(6)))
+            assert not swap_extents(other, lower_path)
+        before = first_page(other), first_page(lower_path)
+        user.step("lap")
+        assert first_page(other) == before[0]
+        assert first_page(lower_path) != before[1]
     user.check(0, LAST)
     user.stamp(2, LAST)
-    assert (stamps(donor), stamps(lower_path, LAST)) == ({1}, {2})
-    donor.rename(lower_path)
+    assert (stamps(other), stamps(lower_path, LAST)) == ({1}, {2})
+    other.rename(lower_path)
 
 
 @contextmanager
@@ -345,7 +396,13 @@ def other_file_on(volume, start, end):
 
 @pytest.mark.parametrize(
     ("operation", "through"),
-    [("fpunch", "mount"), ("fpunch", "lower"), ("truncate", "mount"), ("fcollapse", "lower")],
+    [
+        ("fpunch", "mount"),
+        ("fpunch", "lower"),
+        ("truncate", "mount"),
+        ("truncate", "lower"),
+        ("fcollapse", "lower"),
+    ],
 )
 def test_freed_blocks_are_never_touched(giga, user, operation, through):
     directory = giga.path if through == "mount" else giga.lower
@@ -386,6 +443,20 @@ def test_zeroing_keeps_what_is_written_meanwhile(giga):
     assert all(stamps(lower_path, at, at + 1) == {1} for at in range(LAST, -1, -16 * WINDOW))
     with User(path) as user:
         assert user.stamp(2) <= FEW_FAULTS
+
+
+def test_shifted_and_zeroed_ranges_race_with_stores(user, path, lower_path):
+    with user.racing(safe_end=LAST, end=GIB):
+        xfs_io(path, f"finsert {LAST} {WINDOW}")
+        user.check(1, 0, LAST)
+        assert stamps(lower_path, GIB, GIB + WINDOW) == {1 - WINDOW}
+        user.check(0, LAST)
+        xfs_io(path, f"fcollapse {LAST} {WINDOW}")
+    with User(path) as again, again.racing(safe_end=LAST, end=GIB):
+        assert again.check(1) <= FEW_FAULTS
+        xfs_io(path, f"fzero {LAST} {WINDOW}")
+        again.check(1, 0, LAST)
+        again.check(0, LAST)
 
 
 def test_sparse_file_stays_sparse_and_ordinary(giga):

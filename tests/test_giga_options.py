@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Asking for 1 GiB pages where they cannot be had."""
 
+import fcntl
 import os
 from pathlib import Path
 
 import pytest
 
-from hmlab import GIB, MIB
+from harness.giga import FICLONE, User, make_file, stamps
+from hmlab import GIB, MIB, WINDOW
 from hmlab.process import LabError, run
-from hmlab.volume import SECTOR, xfs_volume
+from hmlab.volume import GIGANTIC_GEOMETRY, SECTOR, xfs_volume
 
 
 @pytest.mark.on("loop", "nvme", "dax-nomodule")
@@ -19,10 +21,25 @@ def test_mount_that_can_never_have_them_is_refused(setup, mount):
 
 
 @pytest.mark.on("dax")
-@pytest.mark.volume(size=GIB, mkfs=("-m", "reflink=1"), options="dax=always")
-def test_volume_with_reflink_is_refused(mount):
+@pytest.mark.volume(mkfs=(*GIGANTIC_GEOMETRY[:4], "-m", "reflink=1"), options="dax=always")
+def test_volume_with_reflink_is_refused_and_a_rule_there_gets_windows(mount):
     with pytest.raises(LabError, match="maxpage=1g, but the volume has reflink=1"):
         mount("maxpage=1g")
+
+    plain = mount()
+    run("hugemap", "set", plain.path, "--rule", "big", "path=big", "pagesize=1g")
+    path, clone = make_file(plain.path / "big", GIB), make_file(plain.path / "clone", 0)
+    assert plain.counters()["no_1g_mount"] == 1
+    end = 2 * WINDOW
+    with User(path, GIB) as user, path.open("rb") as source, clone.open("r+b") as target:
+        user.stamp(1, 0, end)
+        with user.racing(safe_end=end, end=end):
+            fcntl.ioctl(target, FICLONE, source.fileno())
+            cloned = os.pread(target.fileno(), end, 0)
+        user.stamp(2, 0, end)
+        assert user.mapped(path) == (0, 0, 0)
+        assert os.pread(target.fileno(), end, 0) == cloned
+    assert (stamps(clone, 0, end), stamps(path, 0, end)) == ({1}, {2})
 
 
 @pytest.mark.guest

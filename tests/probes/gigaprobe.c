@@ -5,16 +5,21 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/kvm.h>
+#include <linux/vfio.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "bench/steps.h"
 
+#define PAGE 4096
 #define WINDOW (2UL << 20)
 #define SPAN (1UL << 30)
 #define RACERS 2
@@ -40,7 +45,7 @@ static int64_t status_of(long result)
 	return result < 0 ? -errno : result;
 }
 
-/* map LENGTH FLAGS WRITABLE PATH: returns the address. No descriptor stays. */
+/* map LENGTH FLAGS WRITABLE HINT PATH: returns the address. No descriptor stays. */
 static int64_t step_map(const struct step_args *args)
 {
 	bool writable = args->number[2];
@@ -50,9 +55,24 @@ static int64_t step_map(const struct step_args *args)
 	if (fd < 0)
 		return -errno;
 	length = args->number[0];
-	base = mmap(NULL, length, PROT_READ | (writable ? PROT_WRITE : 0),
+	base = mmap((void *)args->number[3], length,
+		    PROT_READ | (writable ? PROT_WRITE : 0),
 		    (int)args->number[1], fd, 0);
 	address = status_of((long)base);
+	close(fd);
+	return address;
+}
+
+/* map-too PATH: a second mapping, which is never used. Returns its address. */
+static int64_t step_map_too(const struct step_args *args)
+{
+	int fd = open(args->text, O_RDONLY);
+	int64_t address;
+
+	if (fd < 0)
+		return -errno;
+	address =
+		status_of((long)mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 0));
 	close(fd);
 	return address;
 }
@@ -72,6 +92,32 @@ static int64_t step_check(const struct step_args *args)
 
 	for (uint64_t at = args->number[1]; at < args->number[2]; at += WINDOW)
 		wrong += *word_at(at) != stamp_of(args->number[0], at);
+	return wrong;
+}
+
+/* fill SEED: stamps every word. */
+static int64_t step_fill(const struct step_args *args)
+{
+	for (uint64_t at = 0; at < length; at += sizeof(uint64_t))
+		*word_at(at) = at + args->number[0];
+	return 0;
+}
+
+/* compare SEED SIZE PATH: returns the words that read() does not find filled. */
+static int64_t step_compare(const struct step_args *args)
+{
+	static uint64_t words[WINDOW / sizeof(uint64_t)];
+	int fd = open(args->text, O_RDONLY);
+	int64_t wrong = args->number[1] / sizeof(*words);
+	uint64_t at = 0;
+
+	if (fd < 0)
+		return -errno;
+	while (read(fd, words, WINDOW) == WINDOW)
+		for (size_t i = 0; i < WINDOW / sizeof(*words);
+		     i++, at += sizeof(*words))
+			wrong -= words[i] == at + args->number[0];
+	close(fd);
 	return wrong;
 }
 
@@ -147,6 +193,86 @@ static int64_t step_transfer(const struct step_args *args)
 					   pread(fd, buffer, size, offset));
 	close(fd);
 	return done;
+}
+
+static void *keep_flushing(void *unused)
+{
+	for (;;) {
+		*word_at(PAGE) = 0;
+		msync(base, PAGE, MS_SYNC);
+	}
+	return NULL;
+}
+
+/* /dev/kvm needs the ioctl. An open of the kernel's HMM test device is enough. */
+static int register_notifier(const char *path)
+{
+	int device = open(path, O_RDWR), machine;
+
+	if (device < 0)
+		return errno;
+	if (!strcmp(path, "/dev/kvm")) {
+		machine = ioctl(device, KVM_CREATE_VM, 0);
+		if (machine < 0)
+			return errno;
+	}
+	return 0;
+}
+
+/* notify COUNT DEVICE: children register an MMU notifier, while they flush. */
+static int64_t step_notify(const struct step_args *args)
+{
+	int status = 0;
+
+	for (uint64_t i = 0; i < args->number[0] && !status; i++) {
+		pid_t child = fork();
+		pthread_t flusher;
+
+		if (!child) {
+			*word_at(PAGE) = 0;
+			_exit(pthread_create(&flusher, NULL, keep_flushing, NULL) ?:
+				      register_notifier(args->text));
+		}
+		if (child < 0 || waitpid(child, &status, 0) < 0)
+			return -errno;
+	}
+	return status;
+}
+
+static int container;
+
+static int64_t give_to_device(void *page)
+{
+	static uint64_t iova;
+	struct vfio_iommu_type1_dma_map map = {
+		.argsz = sizeof(map),
+		.flags = VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
+		.vaddr = (uintptr_t)page,
+		.iova = iova += PAGE,
+		.size = PAGE,
+	};
+
+	return status_of(ioctl(container, VFIO_IOMMU_MAP_DMA, &map));
+}
+
+/* assign GROUP: takes a VFIO group, and shows that it accepts plain memory. */
+static int64_t step_assign(const struct step_args *args)
+{
+	static _Alignas(PAGE) char plain[PAGE];
+	int group = open(args->text, O_RDWR);
+
+	container = open("/dev/vfio/vfio", O_RDWR);
+	if (group < 0 || container < 0 ||
+	    ioctl(group, VFIO_GROUP_SET_CONTAINER, &container) ||
+	    ioctl(container, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU))
+		return -errno;
+	return give_to_device(plain);
+}
+
+/* dma START: gives one page of the mapping to that group. */
+static int64_t step_dma(const struct step_args *args)
+{
+	return give_to_device(base + args->number[0]);
 }
 
 struct racer {
@@ -234,9 +360,12 @@ static int64_t step_rest(const struct step_args *args)
 int main(void)
 {
 	static const struct step steps[] = {
-		{ "map", 3, step_map },
+		{ "map", 4, step_map },
+		{ "map-too", 0, step_map_too },
 		{ "stamp", 3, step_stamp },
 		{ "check", 3, step_check },
+		{ "fill", 1, step_fill },
+		{ "compare", 2, step_compare },
 		{ "child", 3, step_child },
 		{ "protect", 3, step_protect },
 		{ "advise", 3, step_advise },
@@ -244,6 +373,9 @@ int main(void)
 		{ "sync", 2, step_sync },
 		{ "move", 2, step_move },
 		{ "transfer", 4, step_transfer },
+		{ "notify", 1, step_notify },
+		{ "assign", 0, step_assign },
+		{ "dma", 1, step_dma },
 		{ "race", 2, step_race },
 		{ "lap", 0, step_lap },
 		{ "rest", 0, step_rest },

@@ -33,7 +33,7 @@ SOURCES = {
 GUEST_MODULES = """
     9p 9pnet_virtio virtio_console virtio_pci overlay
     nvme nfit nd_pmem dax_pmem device_dax loop brd dm-delay dm-flakey dm-log-writes
-    fuse xfs ext4 configfs
+    fuse xfs ext4 configfs kvm-amd kvm-intel vfio-pci vfio_iommu_type1
 """
 # Extracting packages installs nothing by default, so this names every tool that Kbuild runs.
 BUILD_TOOLS = "base-files,bash,coreutils,dash,diffutils,findutils,grep,make,mawk,sed,sparse"

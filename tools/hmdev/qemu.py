@@ -23,6 +23,7 @@ KERNEL_OPTIONS = """
 """
 # Emulated, "rep movsb" moves a byte at a time, and a fifth level slows each TLB miss.
 EMULATED_CPU = "max,erms=off,fsrm=off,la57=off"
+IOMMU = ("-device", "intel-iommu,intremap=off", "-device", "pci-testdev")
 
 
 def _escape(path: Path) -> str:

@@ -49,6 +49,7 @@ class Guest:
     cwd: Path = field(default_factory=Path.cwd)
     timeout: float = DEFAULT_TIMEOUT
     parallel: bool = False  # Emulate the CPUs at once, not in turns. See qemu.command.
+    iommu: bool = False  # Add an IOMMU, and a spare device for VFIO.
     stdout: Sink = _write_stdout
     stderr: Sink = _write_stderr
 
@@ -108,6 +109,7 @@ class Guest:
         return [
             *qemu.command(venv, image, scratch, early_files, parallel=self.parallel),
             *qemu.devices(disks, shares),
+            *(qemu.IOMMU if self.iommu else ()),
             *("-kernel", str(kernel.files / "vmlinux")),
         ]
 
