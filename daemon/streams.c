@@ -7,6 +7,7 @@
 #define KEEP_BEHIND 2
 /* A slow stream shows no movement while it is within a huge window. */
 #define STREAM_PAUSE HMD_SEC
+#define LONG_READ 4
 #define RECENTLY (50 * HMD_MSEC)
 
 struct stream {
@@ -32,6 +33,12 @@ static void fill(struct hmd_round *round, uint64_t run, uint64_t window)
 	hmd_round_submit(round, job);
 }
 
+static bool is_being_stored_to(const struct hmd_round *round)
+{
+	return hmd_vma_storable(&round->mapping->vma) &&
+	       (round->modified || round->facts.quiet <= RECENTLY);
+}
+
 /* The index of the window that lies so far ahead of a stream. */
 static uint64_t ahead_of(const struct stream *stream, int64_t distance)
 {
@@ -39,8 +46,9 @@ static uint64_t ahead_of(const struct stream *stream, int64_t distance)
 }
 
 /*
- * The module reads ahead by itself, and so does XFS after MADV_HUGEPAGE. If that
- * met a window of ours, it would read the next one in 4 KiB folios.
+ * The module reads ahead by itself. After MADV_HUGEPAGE so does XFS, though not
+ * far; and if it meets a window of ours, it reads the next in 4 KiB folios. A long
+ * read can afford that now and then, but a store to each of them is a fault.
  */
 static bool kernel_leads(const struct hmd_round *round,
 			 const struct stream *stream)
@@ -49,7 +57,8 @@ static bool kernel_leads(const struct hmd_round *round,
 		round->facts.advice & (HMD_ADVICE_HUGE | HMD_ADVICE_RANDOM);
 
 	return round->scene->daemon->module_fd >= 0 ||
-	       (advice == HMD_ADVICE_HUGE && stream->head->huge);
+	       (advice == HMD_ADVICE_HUGE && stream->head->huge &&
+		(is_being_stored_to(round) || stream->run < LONG_READ));
 }
 
 /*
@@ -116,8 +125,7 @@ static bool is_syncing(const struct hmd_round *round,
 {
 	struct hmd_cachestat behind;
 
-	if (!hmd_vma_storable(&round->mapping->vma) || !stream->run ||
-	    (!round->modified && round->facts.quiet > RECENTLY))
+	if (!is_being_stored_to(round) || !stream->run)
 		return false;
 	behind = hmd_cache_stat(round->fd, ahead_of(stream, -1), 1);
 	return behind.dirty + behind.writeback < HMD_WINDOW_PAGES / 2;
