@@ -82,7 +82,7 @@ void hmd_mapping_reshape(struct hmd_mapping *mapping, const struct hmd_vma *vma)
 {
 	/* Advice for a part of a mapping splits it. */
 	if (vma->end < mapping->vma.end)
-		mapping->program->advice_valid_until = 0;
+		mapping->advice_known = false;
 	tally(mapping, -1);
 	mapping->vma.end = vma->end;
 	mapping->vma.writable = vma->writable;
@@ -270,12 +270,16 @@ static void set_pace(const struct hmd_round *round, uint64_t cost)
 	hmd_pace_slow_down(&mapping->survey_pace, round->now,
 			   MAX(longest, cost * WORKING_SPACING));
 	/* Among many mappings, those with nothing to do wait from the start. */
-	if (!round->submitted && !round->streaming && !round->revisit)
-		hmd_pace_set(
-			&mapping->survey_pace, round->now,
-			MAX(mapping->survey_pace.interval,
-			    MIN(longest, cost * WORKING_SPACING *
-						 round->scene->nr_mappings)));
+	if (!round->submitted && !round->streaming) {
+		uint64_t crowd = round->scene->nr_mappings;
+		uint64_t shortest = crowd > HMD_CROWD && !round->census.fresh ?
+					    longest :
+					    cost * WORKING_SPACING * crowd;
+
+		hmd_pace_set(&mapping->survey_pace, round->now,
+			     MAX(mapping->survey_pace.interval,
+				 MIN(longest, shortest)));
+	}
 	mapping->unsettled = round->revisit;
 	mapping->survey_cost = cost;
 }

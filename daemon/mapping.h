@@ -20,6 +20,7 @@ struct hmd_writeback {
 struct hmd_mapping {
 	struct hmd_program *program;
 	struct hmd_vma vma;
+	bool advice_known;
 	/* NULL until the first survey. */
 	struct hmd_file *file;
 	/* NULL while it has no jobs. */

@@ -13,6 +13,8 @@
 
 #define HMD_PACE_FASTEST (500 * HMD_USEC)
 #define HMD_PACE_SLOWEST (100 * HMD_MSEC)
+/* With more mappings than this, saving work comes before acting soon. */
+#define HMD_CROWD 64
 
 /* Starts zeroed, which is due at once. */
 struct hmd_pace {

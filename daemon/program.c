@@ -9,6 +9,7 @@
 /* The time between two looks, as a multiple of the cost of one. */
 #define SUSPECT_SPACING 20
 #define ADVICE_SPACING 100
+#define NEW_ADVICE_SPACING 20
 #define IDLE_SPACING 500
 
 struct hmd_program *hmd_program_new(struct hmd_scene *scene, pid_t pid)
@@ -77,7 +78,6 @@ static void reconcile(struct hmd_program *program, GArray *vmas)
 			hmd_mapping_reshape(mapping, vma);
 		} else {
 			mapping = hmd_mapping_new(program, vma);
-			program->advice_valid_until = 0;
 		}
 		g_ptr_array_add(program->mappings, mapping);
 	}
@@ -133,24 +133,37 @@ uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now)
 	return due;
 }
 
-int hmd_program_refresh_advice(struct hmd_program *program, uint64_t now)
+/* Or a program that maps file after file would have us read all the time. */
+uint64_t hmd_program_advice_delay(const struct hmd_program *program)
 {
+	return program->mappings->len > HMD_CROWD ?
+		       program->advice_cost * NEW_ADVICE_SPACING :
+		       0;
+}
+
+int hmd_program_refresh_advice(struct hmd_mapping *asker, uint64_t now)
+{
+	struct hmd_program *program = asker->program;
+	uint64_t age = now - MIN(program->advice_read_at, now);
 	size_t count = program->mappings->len;
 	g_autofree struct hmd_vma **vmas = NULL;
 	uint64_t started;
 	int err;
 
-	if (now < program->advice_valid_until)
+	if (asker->advice_known && age < program->advice_cost * ADVICE_SPACING)
 		return 0;
+	if (age < hmd_program_advice_delay(program))
+		return -EAGAIN;
 
 	started = hmd_pace_meter();
 	vmas = g_new(struct hmd_vma *, count);
 	for (size_t i = 0; i < count; i++)
 		vmas[i] = &mapping_at(program->mappings, i)->vma;
 	err = hmd_proc_read_advice(program->pid, vmas, count);
-	if (!err)
-		program->advice_valid_until =
-			now + (hmd_pace_meter() - started) * ADVICE_SPACING;
+	program->advice_read_at = now;
+	program->advice_cost = hmd_pace_meter() - started;
+	for (size_t i = 0; i < count; i++)
+		mapping_at(program->mappings, i)->advice_known = !err;
 	return err;
 }
 

@@ -9,6 +9,8 @@
 #include "daemon/proc.h"
 #include "daemon/workers.h"
 
+struct hmd_mapping;
+
 /* What all programs and mappings share. */
 struct hmd_scene {
 	struct hmd_daemon *daemon;
@@ -38,7 +40,8 @@ struct hmd_program {
 	/* Until then it is watched even without a mapping. */
 	uint64_t suspect_until;
 
-	uint64_t advice_valid_until;
+	uint64_t advice_read_at;
+	uint64_t advice_cost;
 	uint64_t room_valid_until;
 	uint64_t cache_room;
 
@@ -56,8 +59,11 @@ void hmd_program_suspect(struct hmd_program *program, uint64_t now);
 /* Does what is due. Returns when to call again, or 0 to stop watching. */
 uint64_t hmd_program_tend(struct hmd_program *program, uint64_t now);
 
-/* Brings the advice of all its mappings up to date, or fails. */
-int hmd_program_refresh_advice(struct hmd_program *program, uint64_t now);
+/* Brings the advice of all its mappings up to date if @asker's is not, or fails. */
+int hmd_program_refresh_advice(struct hmd_mapping *asker, uint64_t now);
+
+/* How long that may go on failing, to save time. */
+uint64_t hmd_program_advice_delay(const struct hmd_program *program);
 
 uint64_t hmd_program_cache_room(struct hmd_program *program, uint64_t now);
 

@@ -19,8 +19,10 @@ bool hmd_round_inquire(struct hmd_round *round)
 	if (round->inquired)
 		return true;
 	/* Read after the touches, because advice comes before them. */
-	if (hmd_program_refresh_advice(program, round->now)) {
-		hmd_round_revisit(round, HMD_PACE_SLOWEST);
+	if (hmd_program_refresh_advice(mapping, round->now)) {
+		hmd_round_revisit(round,
+				  MAX(HMD_PACE_SLOWEST,
+				      hmd_program_advice_delay(program)));
 		return false;
 	}
 	hmd_machine_refresh(machine, round->now);
