@@ -13,6 +13,9 @@
 #define DENSE_PAGES (HMD_WINDOW_PAGES / 2)
 #define SPARSE_VOTES 3
 #define DENSE_VERDICT_LASTS (10 * HMD_SEC)
+/* If stores look like commits. It doubles each time that they were not. */
+#define DOUBTED_VERDICT_LASTS (50 * HMD_MSEC)
+#define MAX_DOUBLINGS 7
 /* A dense writer's first windows look scattered once, but not twice. */
 #define SUSPICIOUS_ROUNDS 2
 #define SAMPLE_WINDOWS 64
@@ -70,6 +73,7 @@ static void set_stores(struct hmd_round *round, enum hmd_stores stores)
 		return;
 	file->stores = stores;
 	hmd_file_habits_changed(file);
+	round->mapping->dense_verdicts += stores == HMD_STORES_DENSE;
 	round->mapping->demoted_to = 0;
 	round->mapping->sparse_votes = 0;
 }
@@ -115,6 +119,14 @@ static void split_sample(struct hmd_round *round)
 	}
 }
 
+static uint64_t dense_verdict_lasts(const struct hmd_mapping *mapping)
+{
+	if (mapping->suspicion < SUSPICIOUS_ROUNDS)
+		return DENSE_VERDICT_LASTS;
+	return DOUBTED_VERDICT_LASTS
+	       << MIN(mapping->dense_verdicts, MAX_DOUBLINGS);
+}
+
 void hmd_judge_stores(struct hmd_round *round)
 {
 	struct hmd_mapping *mapping = round->mapping;
@@ -134,7 +146,7 @@ void hmd_judge_stores(struct hmd_round *round)
 	if (tally.dense > tally.sparse) {
 		set_stores(round, HMD_STORES_DENSE);
 	} else if (file->stores != HMD_STORES_DENSE ||
-		   round->now > file->stores_judged_at + DENSE_VERDICT_LASTS) {
+		   round->now > file->stores_judged_at + dense_verdict_lasts(mapping)) {
 		mapping->sparse_votes += tally.sparse;
 		set_stores(round,
 			   mapping->sparse_votes >= SPARSE_VOTES ||

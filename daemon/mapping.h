@@ -64,6 +64,7 @@ struct hmd_mapping {
 	GHashTable *sample;
 	uint64_t sampled_at;
 	unsigned int suspicion;
+	unsigned int dense_verdicts;
 	uint64_t sparse_votes;
 	uint64_t demoted_to;
 
