@@ -3,6 +3,7 @@
 
 import mmap
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -133,13 +134,19 @@ def cgroup_lookups(trial: Trial) -> None:
     note_huge(trial, worker, path)
 
 
-def fill_new(trial: Trial) -> None:
+def fill_new(trial: Trial, *, idle: bool = False) -> None:
     worker = trial.start_load("map-load")
     path = trial.new_file(trial.scale.dense)
-    with trial.measure() as timed:
-        timed.step(worker, "map-new", trial.scale.dense, path)
-        timed.step(worker, "fill")
-    note_huge(trial, worker, path)
+    if idle:
+        time.sleep(2 * trial.scale.watch)
+    if trial.side is ANONYMOUS:
+        with trial.measure() as timed:
+            timed.metrics["seconds"] = worker.step("anonymous", trial.scale.dense).seconds
+    else:
+        with trial.measure() as timed:
+            timed.step(worker, "map-new", trial.scale.dense, path)
+            timed.step(worker, "fill")
+        note_huge(trial, worker, path)
     checked(worker, "scan")
 
 
@@ -215,10 +222,17 @@ WORKLOADS = [
         "fill-new",
         "Every word of a new file stored, without a sync",
         fill_new,
-        (*PEERS, TUNED_DAX),
+        (*PEERS, TUNED_DAX, ANONYMOUS),
         (speed(0.9), nearly_all_huge()),
         EVERYWHERE,
         brief=True,
+    ),
+    Workload(
+        "fill-idle",
+        "The same, after free memory has lain idle for 10 s",
+        partial(fill_new, idle=True),
+        (*PEERS, ANONYMOUS),
+        most_rounds=3,
     ),
     Workload(
         "sparse-commits",
