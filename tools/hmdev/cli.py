@@ -43,6 +43,7 @@ def _vm(args: argparse.Namespace) -> int:
         disks=args.disks,
         timeout=args.timeout,
         parallel=args.parallel,
+        numa=args.numa,
         iommu=args.iommu,
     )
     status = guest.run(args.command, cut_power_on=args.cut_power_on).status
@@ -102,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     job.add_argument("--disks", type=Path, metavar="DIR", help="keep the disks here between boots")
     job.add_argument("--parallel", action="store_true", help="emulate the two CPUs at once")
     job.add_argument("--iommu", action="store_true", help="add an IOMMU and a device for VFIO")
+    job.add_argument("--numa", action="store_true", help="make each CPU a NUMA node")
     job.add_argument("--cut-power-on", metavar="TEXT", help="kill QEMU when stdout shows this")
     job.add_argument(
         "--timeout",

@@ -68,6 +68,18 @@ def devices(disks: Path, shares: Sequence[Path]) -> list[str]:
     return [word for option in options for word in option]
 
 
+def two_nodes() -> list[str]:
+    """One CPU and half of the memory each."""
+    return ["-smp", "2,sockets=2"] + [
+        word
+        for node in range(2)
+        for word in (
+            *("-object", f"memory-backend-ram,id=node{node},size={MEMORY // 2}"),
+            *("-numa", f"node,memdev=node{node},cpus={node}"),
+        )
+    ]
+
+
 def command(
     venv: Path, image: Path, scratch: Path, early_files: Path, *, parallel: bool
 ) -> list[str]:

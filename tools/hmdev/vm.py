@@ -50,6 +50,7 @@ class Guest:
     timeout: float = DEFAULT_TIMEOUT
     parallel: bool = False  # Emulate the CPUs at once, not in turns. See qemu.command.
     iommu: bool = False  # Add an IOMMU, and a spare device for VFIO.
+    numa: bool = False  # Two NUMA nodes.
     stdout: Sink = _write_stdout
     stderr: Sink = _write_stderr
 
@@ -109,6 +110,7 @@ class Guest:
         return [
             *qemu.command(venv, image, scratch, early_files, parallel=self.parallel),
             *qemu.devices(disks, shares),
+            *(qemu.two_nodes() if self.numa else []),
             *(qemu.IOMMU if self.iommu else ()),
             *("-kernel", str(kernel.files / "vmlinux")),
         ]
