@@ -146,7 +146,8 @@ void hmd_judge_stores(struct hmd_round *round)
 	if (tally.dense > tally.sparse) {
 		set_stores(round, HMD_STORES_DENSE);
 	} else if (file->stores != HMD_STORES_DENSE ||
-		   round->now > file->stores_judged_at + dense_verdict_lasts(mapping)) {
+		   round->now > file->stores_judged_at +
+					dense_verdict_lasts(mapping)) {
 		mapping->sparse_votes += tally.sparse;
 		set_stores(round,
 			   mapping->sparse_votes >= SPARSE_VOTES ||

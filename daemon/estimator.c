@@ -36,6 +36,7 @@
 #define MAX_LEAD 128
 /* All streams' leads together take at most this part of the room. */
 #define ROOM_PER_LEAD 8
+#define FIRST_PROBE 12
 #define SHORT_RUN 256
 #define PROBE_EVERY_IN_SHORT_RUN 64
 #define PROBE_EVERY 256
@@ -227,7 +228,10 @@ bool hmd_is_probe(const struct hmd_facts *facts, uint64_t run, uint64_t window)
 	uint64_t every =
 		run < SHORT_RUN ? PROBE_EVERY_IN_SHORT_RUN : PROBE_EVERY;
 
-	return !asked_for(facts) && window % every == every - 1;
+	/* A header and then a stride is common, so the first comes early. */
+	return !asked_for(facts) &&
+	       (run == FIRST_PROBE ||
+		(run > 2 * FIRST_PROBE && window % every == every - 1));
 }
 
 struct hmd_verdict hmd_estimate_eager(const struct hmd_facts *facts)

@@ -165,7 +165,7 @@ bool hmd_depends_on_misses(const struct hmd_facts *facts,
 struct hmd_verdict hmd_estimate_lead(const struct hmd_facts *facts,
 				     uint64_t run);
 
-/* Leave this window of a stream small, to see that the stream is still dense? */
+/* Leave the window that a stream reaches after @run small, to check its density? */
 bool hmd_is_probe(const struct hmd_facts *facts, uint64_t run, uint64_t window);
 
 /* Bring in all of the mapping as huge pages, without waiting for touches? */

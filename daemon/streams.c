@@ -88,7 +88,7 @@ static void lead(struct hmd_round *round, const struct stream *stream,
 		if (hmd_cache_begun(round->fd, at))
 			continue;
 		if (filling)
-			fill(round, stream->run, at);
+			fill(round, stream->run + distance, at);
 		if (note_passing)
 			hmd_window_set_add(&round->mapping->passing, at);
 	}

@@ -3,7 +3,9 @@
 
 import mmap
 import os
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ from hmlab.process import PATIENCE, run, wait_for
 from hmlab.volume import evict
 
 SIZE = 128 * MIB
+SECOND_NODE = Path("/sys/devices/system/node/node1")
 native = pytest.mark.on("loop")
 page_cache = pytest.mark.on("loop", "nvme")
 collapsing = pytest.mark.skipif(not CAN_COLLAPSE, reason="this kernel cannot collapse")
@@ -129,18 +132,19 @@ def test_policy_seq_leaves_random_access_small(mount, cold, probe):
 
 
 @native
-def test_stream_that_turns_sparse_is_no_longer_served(mounted, probe, volume):
-    size = 1024 * MIB
+@pytest.mark.parametrize(("dense", "served"), [(4, 40), (16, 192)])
+def test_stream_that_turns_sparse_is_no_longer_served(mounted, probe, volume, dense, served):
+    size = 512 * MIB
     before = volume.bytes_written()
     user = probe()
     user.create(mounted.path / "file", size)
     user.map(prot=READ_WRITE)
-    scan_slowly(user, 0, 8 * WINDOW, store=True)
-    for at in range(8 * WINDOW, size, WINDOW):
+    scan_slowly(user, 0, dense * WINDOW, store=True)
+    for at in range(dense * WINDOW, size, WINDOW):
         user.visit(at, PAGE, store=True)
         time.sleep(0.002)
     user.sync()
-    assert volume.bytes_written() - before < size / 2
+    assert volume.bytes_written() - before < served * WINDOW + 16 * MIB
 
 
 @page_cache
@@ -312,6 +316,21 @@ def test_cache_is_charged_to_the_program_and_kills_nothing(mounted, cold, probe,
     writer.write(SIZE, start=2 * SIZE)
     assert group.oom_kills() == 0
     check_pattern(mounted.path / "new", 3 * SIZE)
+
+
+@pytest.mark.on("nvme-nomodule")
+@pytest.mark.skipif(not SECOND_NODE.exists(), reason="it needs tools/dev vm --numa")
+@pytest.mark.parametrize("node", [0, 1])
+def test_cache_is_placed_on_the_node_of_the_program(mounted, cold, probe, node):
+    run("taskset", "--all-tasks", "--pid", "--cpu-list", 1 - node, mounted.pid)
+    user = mapper(probe, mounted.path / cold.name)
+    os.sched_setaffinity(user.pid, {node})
+    scan_slowly(user, 0, SIZE)
+    assert mounted.counters()["windows_filled"] > SIZE / WINDOW / 2
+    places = Path(f"/proc/{user.pid}/numa_maps").read_text().splitlines()
+    (line,) = (line for line in places if line.startswith(f"{user.address:x} "))
+    pages = {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line)}
+    assert pages[f"N{node}"] == pages["mapped"] > SIZE / PAGE / 2
 
 
 @native
