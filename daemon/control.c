@@ -132,7 +132,7 @@ static int note_mapping(const struct hmd_daemon *daemon,
 			const struct hmfs_file *lower, pid_t tid,
 			struct hmd_first_touch *reply)
 {
-	static const struct hmd_segment whole = { .end = UINT64_MAX };
+	struct hmd_segment segment = {};
 	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
 	g_autoptr(hmd_file_ref) file =
 		hmd_files_get(daemon->files, lower->ino, lower->fd);
@@ -145,18 +145,14 @@ static int note_mapping(const struct hmd_daemon *daemon,
 	segments = hmd_file_segments(file, lower->fd, settings);
 	reply->follows_heap = !segments && !daemon->lower.dax &&
 			      settings->options.policy == HMD_POLICY_AUTO;
-	for (size_t i = 0; i < (segments ? segments->len : 1); i++) {
-		const struct hmd_segment *segment =
-			segments ? &g_array_index(segments, struct hmd_segment,
-						  i) :
-				   &whole;
-
-		if (hmd_profile_policy(&segment->profile,
+	while (segment.end != UINT64_MAX) {
+		segment = hmd_segment_at(segments, segment.end);
+		if (hmd_profile_policy(&segment.profile,
 				       settings->options.policy) !=
 		    HMD_POLICY_ALWAYS)
 			continue;
-		reply->huge[reply->count].start = first_byte(segment->first);
-		reply->huge[reply->count++].end = first_byte(segment->end);
+		reply->huge[reply->count].start = first_byte(segment.first);
+		reply->huge[reply->count++].end = first_byte(segment.end);
 	}
 	return 0;
 }

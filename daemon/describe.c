@@ -126,16 +126,10 @@ static struct hmd_window_run run_at(const struct source *source,
 	struct hmd_window_run run = source->layout ?
 					    extent_run(source, window) :
 					    cache_run(source, window);
-	const struct hmd_segment *segment;
+	struct hmd_segment segment = hmd_segment_at(source->segments, window);
 
-	run.policy = source->policy;
-	if (source->segments) {
-		segment = (const struct hmd_segment *)source->segments->data;
-		while (window >= segment->end)
-			segment++;
-		run.policy = hmd_profile_policy(&segment->profile, run.policy);
-		run.end = MIN(run.end, segment->end);
-	}
+	run.policy = hmd_profile_policy(&segment.profile, source->policy);
+	run.end = MIN(run.end, segment.end);
 	return run;
 }
 

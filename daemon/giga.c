@@ -138,16 +138,10 @@ bool hmd_giga_wanted(const struct hmd_profile *profile,
 static bool span_wanted(const GArray *segments, uint64_t offset,
 			const struct hmd_options *options)
 {
-	static const struct hmd_profile none;
+	struct hmd_segment segment =
+		hmd_segment_at(segments, offset / HMD_WINDOW_SIZE);
 
-	for (size_t i = 0; segments && i < segments->len; i++) {
-		const struct hmd_segment *segment =
-			&g_array_index(segments, struct hmd_segment, i);
-
-		if (offset / HMD_WINDOW_SIZE < segment->end)
-			return hmd_giga_wanted(&segment->profile, options);
-	}
-	return hmd_giga_wanted(&none, options);
+	return hmd_giga_wanted(&segment.profile, options);
 }
 
 /* Whether the span's blocks, such as it has, lie where a 1 GiB page needs. */

@@ -100,27 +100,23 @@ _Static_assert(2 * HMD_MAX_RANGED_RULES + 1 <= HUGEMAPFS_MAX_RANGES,
 
 bool hmd_module_set_file(int control_fd, const struct hmd_file *file)
 {
-	static const struct hmd_segment whole = { .end = UINT64_MAX };
 	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
-	const struct hmd_segment *segments = &whole;
 	struct hugemapfs_range ranges[HUGEMAPFS_MAX_RANGES];
-	size_t count =
-		file->huge_from_start || file->stores == HMD_STORES_DENSE;
+	bool special = file->segments || file->huge_from_start ||
+		       file->stores == HMD_STORES_DENSE;
+	struct hmd_segment segment = {};
+	size_t count = 0;
 	int err = 0;
 
-	if (file->segments) {
-		segments =
-			&g_array_index(file->segments, struct hmd_segment, 0);
-		count = file->segments->len;
-	}
-	for (size_t i = 0; i < count; i++) {
-		ranges[i] = (struct hugemapfs_range){
-			.end = segments[i].end,
-			.rule = rule_of_segment(file, &segments[i].profile,
+	for (; special && segment.end != UINT64_MAX; count++) {
+		segment = hmd_segment_at(file->segments, segment.end);
+		ranges[count] = (struct hugemapfs_range){
+			.end = segment.end,
+			.rule = rule_of_segment(file, &segment.profile,
 						settings->options.policy),
 		};
-		ranges[i].rule.flags |= giga_flag(
-			control_fd, &segments[i].profile, &settings->options);
+		ranges[count].rule.flags |= giga_flag(
+			control_fd, &segment.profile, &settings->options);
 	}
 	if (count || file->module_has_rules)
 		err = set_ranges(control_fd, file->ino, ranges, count);

@@ -69,7 +69,8 @@ static void consider(struct hmd_round *round, struct hmd_window *window)
 static void complete_block(struct hmd_round *round,
 			   const struct hmd_window *window)
 {
-	struct hmd_segment segment = hmd_round_segment(round, window->index);
+	struct hmd_segment segment =
+		hmd_segment_at(round->segments, window->index);
 	uint64_t count = segment.profile.io_size / HMD_WINDOW_SIZE;
 	struct hmd_job job = { .reads = true };
 
@@ -111,8 +112,8 @@ static void fill_eagerly(struct hmd_round *round)
 
 	for (*at = MAX(*at, round->span.first); *at < round->span.end;) {
 		struct hmd_facts facts = hmd_round_facts(round, *at);
-		uint64_t end =
-			MIN(hmd_round_segment(round, *at).end, round->span.end);
+		uint64_t end = MIN(hmd_segment_at(round->segments, *at).end,
+				   round->span.end);
 
 		/* The module has them huge at first touch, and no earlier. */
 		if ((round->scene->daemon->module_fd >= 0 &&

@@ -42,22 +42,9 @@ bool hmd_round_inquire(struct hmd_round *round)
 	return true;
 }
 
-struct hmd_segment hmd_round_segment(const struct hmd_round *round,
-				     uint64_t window)
-{
-	const struct hmd_segment *segment;
-
-	if (!round->segments)
-		return (struct hmd_segment){ .end = UINT64_MAX };
-	segment = &g_array_index(round->segments, struct hmd_segment, 0);
-	while (window >= segment->end)
-		segment++;
-	return *segment;
-}
-
 struct hmd_facts hmd_round_facts(const struct hmd_round *round, uint64_t window)
 {
-	struct hmd_segment segment = hmd_round_segment(round, window);
+	struct hmd_segment segment = hmd_segment_at(round->segments, window);
 	struct hmd_facts facts = round->facts;
 
 	facts.policy = hmd_profile_policy(&segment.profile, facts.policy);

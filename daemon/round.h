@@ -37,9 +37,6 @@ struct hmd_round {
  */
 bool hmd_round_inquire(struct hmd_round *round);
 
-struct hmd_segment hmd_round_segment(const struct hmd_round *round,
-				     uint64_t window);
-
 /* The facts as they hold for @window, under the profiles. */
 struct hmd_facts hmd_round_facts(const struct hmd_round *round,
 				 uint64_t window);

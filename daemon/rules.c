@@ -277,3 +277,15 @@ enum hmd_policy hmd_profile_policy(const struct hmd_profile *profile,
 		return policy;
 	}
 }
+
+struct hmd_segment hmd_segment_at(const GArray *segments, uint64_t window)
+{
+	const struct hmd_segment *segment;
+
+	if (!segments)
+		return (struct hmd_segment){ .end = UINT64_MAX };
+	segment = &g_array_index(segments, struct hmd_segment, 0);
+	while (window >= segment->end)
+		segment++;
+	return *segment;
+}

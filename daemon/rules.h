@@ -65,4 +65,7 @@ int hmd_rules_load(GPtrArray *rules, const char *path);
 GArray *hmd_rules_match(GPtrArray *rules, const char *mountpoint,
 			const char *path);
 
+/* The one of @segments that holds @window. With NULL, it is the whole file. */
+struct hmd_segment hmd_segment_at(const GArray *segments, uint64_t window);
+
 #endif

@@ -289,6 +289,12 @@ def test_hugepage_advice_promotes_what_auto_would_not(mounted, cold, probe):
 
 
 @page_cache
+def test_willneed_advice_prefetches_its_range(mounted, cold, probe):
+    mapper(probe, mounted.path / cold.name).advise(mmap.MADV_WILLNEED, 16 * PAGE)
+    assert evidence.cached_bytes(cold) == 16 * PAGE
+
+
+@page_cache
 def test_advice_of_one_mapping_does_not_govern_another(mounted, cold, probe, volume):
     path = mounted.path / cold.name
     random = mapper(probe, path, advice=mmap.MADV_RANDOM)
