@@ -199,11 +199,11 @@ int hmd_control(void *ctx, const struct hmfs_file *file, unsigned int cmd,
 		return 0;
 	case HMD_IOC_MAPPED:
 		return note_mapping(daemon, file, caller->tid, arg);
-	case HUGEMAPFS_DAEMON_IOC_SIZED:
+	case HUGEMAPFS_DAEMON_IOC_GROWING:
 		/* The module keeps users from sending it. FUSE does not. */
 		if (daemon->module_fd < 0)
 			return -ENOTTY;
-		hmd_extents_resized(daemon->extents, file, 0);
+		hmd_extents_growing(daemon->extents, file, *(uintptr_t *)arg);
 		return 0;
 	default:
 		return -ENOTTY;

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/utsname.h>
 
 #include "daemon/extents/ledger.h"
 #include "daemon/extents/manager.h"
@@ -20,6 +21,21 @@
 
 #define FIRST_LOOK HMD_MSEC
 #define SETTLE_DELAY (50 * HMD_MSEC)
+/* An open waits for no longer a copy than this. */
+#define MAX_EARLY_SETTLE (512 * HMD_WINDOW_SIZE)
+
+/*
+ * Linux 7.3 takes mapped DAX folios apart when a write() runs from unwritten
+ * blocks into them. The module cuts such writes, which FUSE never sees. To probe
+ * for the fault would be to cause it, hence the version.
+ */
+static bool may_preallocate_dax(const struct hmd_daemon *daemon)
+{
+	struct utsname names;
+
+	return daemon->module_fd >= 0 ||
+	       (!uname(&names) && strverscmp(names.release, "6.13") < 0);
+}
 
 struct hmd_extents *hmd_extents_new(const struct hmd_daemon *daemon)
 {
@@ -38,12 +54,14 @@ struct hmd_extents *hmd_extents_new(const struct hmd_daemon *daemon)
 	extents->daemon = daemon;
 	extents->dir_fd = daemon->lower.fd;
 	extents->volume = volume;
+	extents->preallocates_dax = may_preallocate_dax(daemon);
 	/* Not known, so that the first need for room counts it. */
 	extents->held = left->len ? INT64_MAX : 0;
 	g_mutex_init(&extents->lock);
 	g_cond_init(&extents->released);
 	extents->claimed = g_hash_table_new(NULL, NULL);
 	extents->appended = g_hash_table_new(NULL, NULL);
+	extents->fresh = g_hash_table_new(NULL, NULL);
 	extents->growing = hmd_agenda_new("grow", hmd_visit_growing, extents);
 	extents->settling =
 		hmd_agenda_new("settle", hmd_visit_settling, extents);
@@ -62,6 +80,7 @@ void hmd_extents_free(struct hmd_extents *extents)
 	extents->stopping = true;
 	hmd_agenda_free(extents->growing, false);
 	hmd_agenda_free(extents->settling, true);
+	g_hash_table_unref(extents->fresh);
 	g_hash_table_unref(extents->appended);
 	g_hash_table_unref(extents->claimed);
 	g_cond_clear(&extents->released);
@@ -110,6 +129,35 @@ bool hmd_is_appended(struct hmd_extents *extents, uint64_t ino)
 	return appended;
 }
 
+static void note_fresh(struct hmd_extents *extents, struct hmd_inode_id id)
+{
+	g_mutex_lock(&extents->lock);
+	g_hash_table_insert(extents->fresh, GSIZE_TO_POINTER(id.ino),
+			    GUINT_TO_POINTER(id.generation));
+	g_mutex_unlock(&extents->lock);
+}
+
+void hmd_forget_fresh(struct hmd_extents *extents, uint64_t ino)
+{
+	g_mutex_lock(&extents->lock);
+	g_hash_table_remove(extents->fresh, GSIZE_TO_POINTER(ino));
+	g_mutex_unlock(&extents->lock);
+}
+
+/* Fills in the generation. */
+static bool find_fresh(struct hmd_extents *extents, struct hmd_inode_id *id)
+{
+	void *generation = NULL;
+	bool found;
+
+	g_mutex_lock(&extents->lock);
+	found = g_hash_table_lookup_extended(
+		extents->fresh, GSIZE_TO_POINTER(id->ino), NULL, &generation);
+	g_mutex_unlock(&extents->lock);
+	id->generation = GPOINTER_TO_UINT(generation);
+	return found;
+}
+
 bool hmd_extents_wanted(void)
 {
 	g_autoptr(hmd_settings_ref) settings = hmd_settings_get();
@@ -146,6 +194,32 @@ static struct hmd_inode_id id_of(const struct hmfs_file *file)
 	return (struct hmd_inode_id){ file->ino, generation[0] };
 }
 
+/* Through O_PATH, which breaks no lease. */
+static bool is_quick_to_copy(const struct hmd_extents *extents, uint64_t ino)
+{
+	hmd_autoclose int fd =
+		hmfs_open_inode(extents->daemon->fs, ino, O_PATH);
+	struct hmd_file_facts facts;
+
+	return fd >= 0 && !hmd_file_facts(fd, &facts) &&
+	       facts.size >= HMD_WINDOW_SIZE && facts.size <= MAX_EARLY_SETTLE;
+}
+
+/* Once it is open again, the file may stay misplaced for as long as it is used. */
+void hmd_extents_opening(struct hmd_extents *extents, uint64_t ino, int flags)
+{
+	struct hmd_inode_id id = { .ino = ino };
+
+	if ((flags & O_ACCMODE) != O_WRONLY && !(flags & O_NONBLOCK) &&
+	    find_fresh(extents, &id) && is_quick_to_copy(extents, ino)) {
+		hmd_scoped_claim(extents, ino);
+
+		if (find_fresh(extents, &id))
+			hmd_settle_early(extents, id);
+		hmd_forget_fresh(extents, ino);
+	}
+}
+
 static void opened_on_dax(struct hmd_extents *extents,
 			  const struct hmfs_file *file,
 			  const struct hmd_file_facts *facts, int flags)
@@ -154,13 +228,18 @@ static void opened_on_dax(struct hmd_extents *extents,
 	struct hmd_inode_id id = id_of(file);
 	bool mappable = (flags & O_ACCMODE) == O_RDWR;
 	bool sparse = facts->allocated + HMD_WINDOW_SIZE <= facts->size;
-	bool alone = (!mappable || sparse) &&
-		     hmd_opens_count(extents->daemon->opens, file->ino) == 1 &&
+	/* The module reports growth by itself. */
+	bool polled = !mappable && extents->daemon->module_fd < 0 &&
+		      extents->preallocates_dax;
+	bool first = hmd_opens_count(extents->daemon->opens, file->ino) == 1;
+	bool alone = first && (polled || (mappable && sparse)) &&
 		     (flags & O_CREAT || !hmd_has_writers(file->fd));
 
-	set_appended(extents, file->ino, alone && !mappable);
+	if (first)
+		note_fresh(extents, id);
+	set_appended(extents, file->ino, alone && polled);
 	hmd_agenda_add(extents->settling, id, HMD_SETTLE_WHILE_OPEN);
-	if (alone && !mappable)
+	if (alone && polled)
 		hmd_agenda_add(extents->growing, id, FIRST_LOOK);
 	else if (alone && hmd_extents_wanted())
 		hmd_grow(extents, id, file->fd,
@@ -173,7 +252,10 @@ void hmd_extents_opened(struct hmd_extents *extents,
 {
 	struct hmd_file_facts facts = facts_of(stx);
 
-	if (facts.dax && (flags & O_ACCMODE) != O_RDONLY)
+	if (!facts.dax)
+		return;
+	hmd_forget_fresh(extents, file->ino);
+	if ((flags & O_ACCMODE) != O_RDONLY)
 		opened_on_dax(extents, file, &facts, flags);
 }
 
@@ -194,6 +276,25 @@ void hmd_extents_resized(struct hmd_extents *extents,
 			 (struct hmd_growth){ HMD_SIZED, old_size, facts.size,
 					      0 });
 	}
+}
+
+void hmd_extents_growing(struct hmd_extents *extents,
+			 const struct hmfs_file *file, uint64_t size)
+{
+	hmd_scoped_claim(extents, file->ino);
+	struct hmd_growth growth = { .occasion = HMD_SIZED, .size = size };
+	struct hmd_file_facts facts;
+
+	if (hmd_file_facts(file->fd, &facts) || !hmd_extents_wanted())
+		return;
+	/* A program gets no lead: it could not be run while that is freed. */
+	if (!facts.executable) {
+		growth.old_size = facts.size;
+		growth.size = hmd_round_up(size, HMD_WINDOW_SIZE);
+	} else if (facts.size >= HMD_WINDOW_SIZE / 2) {
+		return;
+	}
+	hmd_grow(extents, id_of(file), file->fd, growth);
 }
 
 /* Makes @range the user's, so that it is never given back. */

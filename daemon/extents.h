@@ -15,6 +15,7 @@ struct hmd_extents *hmd_extents_new(const struct hmd_daemon *daemon);
 void hmd_extents_free(struct hmd_extents *extents);
 
 /* These follow the hooks of struct hmfs_observer, after hmd_opens has. */
+void hmd_extents_opening(struct hmd_extents *extents, uint64_t ino, int flags);
 void hmd_extents_opened(struct hmd_extents *extents,
 			const struct hmfs_file *file, const struct statx *stx,
 			int flags);
@@ -27,6 +28,10 @@ off_t hmd_extents_seek(struct hmd_extents *extents,
 		       const struct hmfs_file *file, off_t offset, int whence);
 void hmd_extents_make_way(struct hmd_extents *extents, uint64_t ino);
 void hmd_extents_closed(struct hmd_extents *extents, uint64_t ino);
+
+/* The module holds a write that will extend a DAX file to @size. */
+void hmd_extents_growing(struct hmd_extents *extents,
+			 const struct hmfs_file *file, uint64_t size);
 
 /* A mapping in the page cache is filling the file. Does not wait. */
 void hmd_extents_stored_to(struct hmd_extents *extents,

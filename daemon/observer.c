@@ -30,6 +30,13 @@ static void await_jobs(struct hmd_daemon *daemon, const struct hmfs_file *lower)
 		hmd_workers_wait(daemon->workers, &file->jobs);
 }
 
+static void on_opening(void *ctx, uint64_t ino, int flags)
+{
+	struct hmd_daemon *daemon = ctx;
+
+	hmd_extents_opening(daemon->extents, ino, flags);
+}
+
 static void on_opened(void *ctx, const struct hmfs_file *file, int flags,
 		      const struct hmfs_caller *caller)
 {
@@ -99,6 +106,7 @@ static void on_closed(void *ctx, uint64_t ino)
 struct hmfs_observer hmd_observer(struct hmd_daemon *daemon)
 {
 	return (struct hmfs_observer){
+		.opening = on_opening,
 		.opened = on_opened,
 		.resized = on_resized,
 		.allocate = on_allocate,

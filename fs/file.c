@@ -114,11 +114,14 @@ static int open_node(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
 void hmfs_open(fuse_req_t req, fuse_ino_t node, struct fuse_file_info *fi)
 {
 	const struct hmfs_observer *observer = &hmfs_of(req)->observer;
-	int err = open_node(req, node, fi);
+	uint64_t ino = hmfs_inode_of(req, node)->ino;
+	int err;
 
+	if (observer->opening)
+		observer->opening(observer->ctx, ino, fi->flags);
+	err = open_node(req, node, fi);
 	if (err == -EWOULDBLOCK) {
-		observer->make_way(observer->ctx,
-				   hmfs_inode_of(req, node)->ino);
+		observer->make_way(observer->ctx, ino);
 		err = open_node(req, node, fi);
 	}
 	if (err)

@@ -33,6 +33,8 @@ struct hmfs_file {
  * the hugemapfs mount. All but @control are for regular files only.
  */
 struct hmfs_observer {
+	/* Before an open, while the filesystem holds no descriptor for it. */
+	void (*opening)(void *ctx, uint64_t ino, int flags);
 	/* After an open or a create, with its open(2) flags. */
 	void (*opened)(void *ctx, const struct hmfs_file *file, int flags,
 		       const struct hmfs_caller *caller);
@@ -54,7 +56,8 @@ struct hmfs_observer {
 	void (*closed)(void *ctx, uint64_t ino);
 	/*
 	 * An ioctl of type HMFS_CONTROL_TYPE, on a file or a directory. @arg
-	 * has _IOC_SIZE(@cmd) bytes, zeroed unless the command writes them.
+	 * has _IOC_SIZE(@cmd) bytes, zeroed unless the command writes them. If
+	 * it has none, it points to the call's own argument, a uintptr_t.
 	 */
 	int (*control)(void *ctx, const struct hmfs_file *file,
 		       unsigned int cmd, void *arg,

@@ -43,11 +43,12 @@ void hmfs_ioctl(fuse_req_t req, fuse_ino_t node, unsigned int cmd, void *arg,
 {
 	g_autofree void *buffer =
 		g_malloc0(MAX(_IOC_SIZE(cmd), MAX(in_size, out_size)));
+	uintptr_t value = (uintptr_t)arg;
 	int ret;
 
 	if (in_size)
 		memcpy(buffer, in, in_size);
-	ret = run(req, node, cmd, buffer);
+	ret = run(req, node, cmd, buffer ?: &value);
 	if (ret < 0)
 		hmfs_reply_status(req, ret);
 	else

@@ -33,6 +33,8 @@
 
 #define HUGEMAPFS_IOCB_CALLER_ONLY (IOCB_AIO_RW | IOCB_HIPRI)
 #define HUGEMAPFS_FOP_FLAGS FOP_DONTCACHE
+/* See hugemapfs_dax_must_split(). */
+#define HUGEMAPFS_SPLITS_DAX_WRITES true
 
 #define hugemapfs_set_d_op set_default_d_op
 #define hugemapfs_pfn(pfn) (pfn)
@@ -111,6 +113,7 @@ static inline int hugemapfs_vfs_rename(struct dentry *old_parent,
 #define HUGEMAPFS_IOCB_CALLER_ONLY \
 	(IOCB_AIO_RW | IOCB_HIPRI | IOCB_DIO_CALLER_COMP)
 #define HUGEMAPFS_FOP_FLAGS ((__force fop_flags_t)0)
+#define HUGEMAPFS_SPLITS_DAX_WRITES false
 
 #define hugemapfs_set_d_op(sb, ops) ((sb)->s_d_op = (ops))
 #define hugemapfs_pfn(pfn) pfn_to_pfn_t(pfn)

@@ -184,6 +184,13 @@ static long hugemapfs_fallocate(struct file *file, int mode, loff_t offset,
 	return err;
 }
 
+static int hugemapfs_file_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	if (vma->vm_flags & VM_SHARED)
+		hugemapfs_dax_await_growth(file_inode(file));
+	return hugemapfs_mmap(file, vma);
+}
+
 static unsigned long hugemapfs_get_unmapped_area(struct file *file,
 						 unsigned long addr,
 						 unsigned long len,
@@ -203,7 +210,7 @@ static long hugemapfs_ioctl(struct file *file, unsigned int cmd,
 	if (cmd == HUGEMAPFS_IOC_GET_MAPPED)
 		return hugemapfs_get_mapped((void __user *)arg);
 	if (_IOC_TYPE(cmd) != HUGEMAPFS_DAEMON_IOC_TYPE ||
-	    cmd == HUGEMAPFS_DAEMON_IOC_SIZED)
+	    cmd == HUGEMAPFS_DAEMON_IOC_GROWING)
 		return -ENOTTY;
 	return fuse->f_op->unlocked_ioctl(fuse, cmd, arg);
 }
@@ -234,7 +241,7 @@ const struct file_operations hugemapfs_file_ops = {
 	.splice_read = hugemapfs_splice_read,
 	.splice_write = hugemapfs_splice_write,
 	.remap_file_range = hugemapfs_remap_file_range,
-	.mmap = hugemapfs_mmap,
+	.mmap = hugemapfs_file_mmap,
 	.get_unmapped_area = hugemapfs_get_unmapped_area,
 	.fadvise = hugemapfs_fadvise,
 	.fallocate = hugemapfs_fallocate,

@@ -128,6 +128,13 @@ struct hugemapfs_inode {
 	atomic_t refused_stores;
 	/* Stores sent back to be split since the last one that went through. */
 	atomic_t refaults;
+	/* Writes that wait for the daemon to place blocks. */
+	atomic_t growths;
+	/*
+	 * Keeps a DAX write that is made in pieces whole for other reads and
+	 * writes, which share it.  Taken before any lock of XFS.
+	 */
+	struct rw_semaphore split_lock;
 	/* It has been mapped as code. */
 	bool executed;
 	struct inode vfs_inode;
@@ -258,6 +265,13 @@ void hugemapfs_refresh(struct inode *inode);
 void hugemapfs_refresh_locked(struct inode *inode);
 int hugemapfs_refresh_fuse(struct dentry *dentry);
 int hugemapfs_begin_attr_change(struct dentry *dentry);
+
+/* dax.c */
+bool hugemapfs_dax_outgrows(struct inode *lower, u64 end);
+void hugemapfs_dax_grow(struct file *file, u64 end);
+void hugemapfs_dax_await_growth(struct inode *inode);
+bool hugemapfs_dax_must_split(struct inode *lower, u64 start, u64 end);
+size_t hugemapfs_dax_piece(struct inode *lower, u64 start, size_t count);
 
 /* io.c */
 ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter);

@@ -29,8 +29,8 @@
 
 /* ioctls of this type on a mount's files and directories reach the daemon. */
 #define HUGEMAPFS_DAEMON_IOC_TYPE 0xBE
-/* From the module alone: a write far past its end has sized a small DAX file. */
-#define HUGEMAPFS_DAEMON_IOC_SIZED _IO(HUGEMAPFS_DAEMON_IOC_TYPE, 24)
+/* From the module alone: a write will extend a DAX file.  Takes the new size. */
+#define HUGEMAPFS_DAEMON_IOC_GROWING _IO(HUGEMAPFS_DAEMON_IOC_TYPE, 24)
 
 /* Attributes with this prefix are the daemon's, and are not listed. */
 #define HUGEMAPFS_PRIVATE_XATTRS "trusted.hugemapfs."

@@ -119,49 +119,86 @@ static ssize_t hugemapfs_rw(struct kiocb *caller, struct iov_iter *iter,
 	return ret;
 }
 
+static int hugemapfs_share_split_lock(const struct kiocb *iocb)
+{
+	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(iocb->ki_filp));
+
+	if (iocb->ki_flags & IOCB_NOWAIT)
+		return down_read_trylock(&hi->split_lock) ? 0 : -EAGAIN;
+	return down_read_killable(&hi->split_lock);
+}
+
+/* DAX never queues I/O, so the inode outlives an asynchronous call too. */
+static ssize_t hugemapfs_rw_dax(struct kiocb *iocb, struct iov_iter *iter,
+				bool write)
+{
+	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(iocb->ki_filp));
+	ssize_t ret = hugemapfs_share_split_lock(iocb);
+
+	if (ret)
+		return ret;
+	ret = hugemapfs_rw(iocb, iter, write);
+	up_read(&hi->split_lock);
+	return ret;
+}
+
 ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter)
 {
+	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
+
+	if (HUGEMAPFS_SPLITS_DAX_WRITES && IS_DAX(lower))
+		return hugemapfs_rw_dax(iocb, iter, false);
 	return hugemapfs_rw(iocb, iter, false);
 }
 
-/* Some programs size a file for mapping by a write at its end, not a truncate. */
-static bool hugemapfs_write_sizes(const struct kiocb *iocb)
+static ssize_t hugemapfs_write_pieces(struct kiocb *iocb, struct iov_iter *iter)
 {
-	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
+	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(iocb->ki_filp));
+	size_t count = iov_iter_count(iter), done = 0, piece;
+	loff_t allowed = count;
+	ssize_t ret;
 
-	return IS_DAX(lower) && iocb->ki_pos >= PMD_SIZE &&
-	       i_size_read(lower) < PMD_SIZE / 2 && !iocb->ki_complete &&
-	       !(iocb->ki_flags & (IOCB_APPEND | IOCB_NOWAIT)) &&
-	       !mapping_writably_mapped(lower->i_mapping);
+	/* A piece that began at RLIMIT_FSIZE would raise SIGXFSZ. */
+	ret = generic_write_check_limits(iocb->ki_filp, iocb->ki_pos, &allowed);
+	ret = ret ?: down_write_killable(&hi->split_lock);
+	if (ret)
+		return ret;
+	do {
+		piece = hugemapfs_dax_piece(hi->lower, iocb->ki_pos,
+					    allowed - done);
+		iov_iter_truncate(iter, piece);
+		ret = hugemapfs_rw(iocb, iter, true);
+		done += max_t(ssize_t, ret, 0);
+		iov_iter_reexpand(iter, count - done);
+	} while (ret == piece && done < allowed);
+	up_write(&hi->split_lock);
+	return done ?: ret;
 }
 
-/*
- * When a DAX write runs from an unwritten extent into a written one, XFS reports
- * both as new.  Linux 7.3 then takes the second's huge folio apart before it has
- * unmapped it.
- */
-static void hugemapfs_unmap_later_windows(const struct kiocb *iocb,
-					  size_t count)
+static ssize_t hugemapfs_write_dax(struct kiocb *iocb, struct iov_iter *iter)
 {
 	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
-	u64 start = round_up((u64)iocb->ki_pos + 1, PMD_SIZE);
-	u64 end = iocb->ki_pos + count;
+	bool append = iocb->ki_flags & IOCB_APPEND;
+	u64 start = append ? i_size_read(lower) : iocb->ki_pos;
+	u64 end = start + iov_iter_count(iter);
+	/* XFS neither allocates nor converts for a write that must not wait. */
+	bool may_allocate = start < end && !(iocb->ki_flags & IOCB_NOWAIT);
 
-	if (IS_DAX(lower) && start < end && mapping_mapped(lower->i_mapping))
-		unmap_mapping_range(lower->i_mapping, start, end - start, 0);
+	if (may_allocate && hugemapfs_dax_outgrows(lower, end))
+		hugemapfs_dax_grow(iocb->ki_filp, end);
+	if (!HUGEMAPFS_SPLITS_DAX_WRITES)
+		return hugemapfs_rw(iocb, iter, true);
+	if (may_allocate && !append &&
+	    hugemapfs_dax_must_split(lower, start, end))
+		return hugemapfs_write_pieces(iocb, iter);
+	return hugemapfs_rw_dax(iocb, iter, true);
 }
 
 ssize_t hugemapfs_write_iter(struct kiocb *iocb, struct iov_iter *iter)
 {
-	struct file *fuse = hugemapfs_fuse_file(iocb->ki_filp);
-	bool sizes = hugemapfs_write_sizes(iocb);
-	ssize_t ret;
-
-	hugemapfs_unmap_later_windows(iocb, iov_iter_count(iter));
-	ret = hugemapfs_rw(iocb, iter, true);
-	if (sizes && ret > 0)
-		fuse->f_op->unlocked_ioctl(fuse, HUGEMAPFS_DAEMON_IOC_SIZED, 0);
-	return ret;
+	if (IS_DAX(HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower))
+		return hugemapfs_write_dax(iocb, iter);
+	return hugemapfs_rw(iocb, iter, true);
 }
 
 ssize_t hugemapfs_splice_read(struct file *file, loff_t *pos,
@@ -172,8 +209,9 @@ ssize_t hugemapfs_splice_read(struct file *file, loff_t *pos,
 }
 
 /* iter_file_splice_write() would take XFS's freeze lock inside the pipe's. */
-ssize_t hugemapfs_splice_write(struct pipe_inode_info *pipe, struct file *file,
-			       loff_t *pos, size_t len, unsigned int flags)
+static ssize_t hugemapfs_splice_below(struct pipe_inode_info *pipe,
+				      struct file *file, loff_t *pos,
+				      size_t len, unsigned int flags)
 {
 	struct file *lower = hugemapfs_io_file(file);
 	bool direct = lower->f_flags & O_DIRECT;
@@ -188,6 +226,27 @@ ssize_t hugemapfs_splice_write(struct pipe_inode_info *pipe, struct file *file,
 	file_end_write(lower);
 	hugemapfs_refresh(file_inode(file));
 	return ret;
+}
+
+/* @len is only a limit, so a DAX file grows by one piece at a time. */
+ssize_t hugemapfs_splice_write(struct pipe_inode_info *pipe, struct file *file,
+			       loff_t *pos, size_t len, unsigned int flags)
+{
+	struct inode *lower = HUGEMAPFS_I(file_inode(file))->lower;
+	size_t done = 0, piece;
+	ssize_t ret;
+
+	if (!IS_DAX(lower))
+		return hugemapfs_splice_below(pipe, file, pos, len, flags);
+	do {
+		piece = hugemapfs_dax_piece(lower, *pos, len - done);
+		if (hugemapfs_dax_outgrows(lower, *pos + 1))
+			hugemapfs_dax_grow(file, *pos + 1);
+		ret = hugemapfs_splice_below(pipe, file, pos, piece, flags);
+		done += max_t(ssize_t, ret, 0);
+		flags |= SPLICE_F_NONBLOCK;
+	} while (ret == piece && done < len);
+	return done ?: ret;
 }
 
 loff_t hugemapfs_remap_file_range(struct file *src, loff_t src_pos,

@@ -17,6 +17,7 @@ static struct inode *hugemapfs_alloc_inode(struct super_block *sb)
 	if (!hi)
 		return NULL;
 	memset(hi, 0, offsetof(struct hugemapfs_inode, vfs_inode));
+	init_rwsem(&hi->split_lock);
 	return &hi->vfs_inode;
 }
 

@@ -14,14 +14,16 @@ import pytest
 from harness.extents import DEFAULT_MKFS, RMAP, age, aligned_share, allocated, data_ranges
 from harness.posix import KEEP_SIZE, PUNCH_HOLE, fallocate, opened
 from harness.probe import READ_WRITE, Probe, check_pattern
-from harness.reports import AWKWARD
+from harness.reports import AWKWARD, verdicts
 from hmlab import GIB, KIB, MIB, PAGE, WINDOW, evidence
+from hmlab.mount import Mount
 from hmlab.process import run, wait_for
 from hmlab.volume import ALIGNED_GEOMETRY, loop_device, xfs_volume
 
 SIZE = 16 * MIB + 12_344
 SMALL_VOLUME = GIB // 2
 PMEM = Path("/dev/pmem0")
+LAYERS = ("namespace", "partition", "geometry", "dax")
 
 
 def hugemap(*words):
@@ -120,6 +122,43 @@ def test_pmem_partition_that_starts_at_1_mib(scratch, volumes):
                 reader.map(SIZE - SIZE % WINDOW)
                 reader.verify()
                 assert reader.huge_share() == 1
+
+
+@pytest.mark.guest
+def test_volume_that_is_wrong_in_every_layer_works_and_is_diagnosed(scratch, volumes):
+    volumes.close()
+    with _partition(PMEM, MIB) as device:
+        for dax in ("always", "inode", "never"):
+            plain = {"mkfs": ("-m", "reflink=0"), "options": f"dax={dax}"}
+            with (
+                xfs_volume(device, scratch / "skewed", **plain) as volume,
+                Mount(volume.path, volume.path) as mounted,
+            ):
+                with Probe() as user:
+                    user.create(mounted.path / "file", 2 * WINDOW)
+                    user.map(prot=READ_WRITE)
+                    user.fill()
+                check_pattern(mounted.path / "file", 2 * WINDOW)
+                findings = verdicts(mounted.path)
+                faults = [findings[layer]["verdict"] != "ok" for layer in LAYERS]
+                assert faults == [False, True, True, dax != "always"], findings
+
+
+def _remake_namespace(*settings):
+    run("ndctl", "create-namespace", "-f", "-e", "namespace0.0", *settings)
+
+
+@pytest.mark.guest
+def test_mkfs_refuses_a_namespace_of_the_wrong_mode_or_alignment(volumes):
+    volumes.close()
+    try:
+        _remake_namespace("--mode=raw")
+        _refused(hugemap("mkfs", "--force", PMEM), "namespace0.0 is in raw mode")
+        _remake_namespace("--mode=fsdax", "--map=mem", "--align=2M")
+        _refused(hugemap("mkfs", "--force", "--align=1g", PMEM), "is aligned to 2M, not to 1G")
+        assert "su=2m" in run("hugemap", "mkfs", "-nf", PMEM).stdout
+    finally:
+        _remake_namespace("--mode=fsdax", "--map=mem", "--align=1G")
 
 
 def _misplaced(path, size=SIZE):

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from harness.extents import FRAGILE_DAX
 from harness.probe import READ_WRITE, check_pattern
 from hmlab import KIB, MIB, WINDOW, evidence
 from hmlab.mount import filesystem_types
@@ -82,7 +83,7 @@ def test_file_cached_small_is_overwritten_and_reread(side, measure):
     check_pattern(side.beneath(path), _size(side), seed=2)
 
 
-@pytest.mark.on("dax", "dax-nomodule")
+@pytest.mark.on("dax", *(() if FRAGILE_DAX else ("dax-nomodule",)))
 def test_sizing_a_dax_file_gives_it_aligned_extents(sides):
     size = 64 * MIB
     for side in sides:

@@ -136,6 +136,16 @@ static GArray *plan(struct hmd_extents *extents, int fd, const GArray *layout,
 	return hmd_plan_growth(layout, &growth);
 }
 
+static void guide(const struct hmd_extents *extents, struct hmd_inode_id id,
+		  int fd, const GArray *layout, const GArray *ranges)
+{
+	g_autoptr(GArray) none = hmd_ranges_new();
+
+	if (!record(extents, id, none))
+		hmd_place_guide(fd, extents->dir_fd, &extents->volume, layout,
+				hmd_range_at(ranges, 0).start);
+}
+
 void hmd_grow(struct hmd_extents *extents, struct hmd_inode_id id, int fd,
 	      struct hmd_growth growth)
 {
@@ -143,6 +153,7 @@ void hmd_grow(struct hmd_extents *extents, struct hmd_inode_id id, int fd,
 	g_autoptr(GArray) layout =
 		hmd_layout_read(fd, from - MIN(from, LOOK_BACK), UINT64_MAX);
 	g_autoptr(GArray) ranges = NULL;
+	bool dax = growth.occasion != HMD_STORED_TO;
 	hmd_autoclose int quiet_fd = -1;
 
 	if (!layout || growth.size > HMD_SCRATCH_START / 2)
@@ -151,12 +162,13 @@ void hmd_grow(struct hmd_extents *extents, struct hmd_inode_id id, int fd,
 	if (ranges->len)
 		quiet_fd = open_to_place(extents, id);
 	/* What earlier programs stored must not wait for a flush that is lost. */
-	if (quiet_fd < 0 ||
-	    (growth.occasion != HMD_STORED_TO && hmd_layout_flush(fd)) ||
-	    record(extents, id, ranges))
+	if (quiet_fd < 0 || (dax && hmd_layout_flush(fd)))
 		return;
 
-	extents->held += place(extents, quiet_fd, layout, ranges);
+	if (dax && !extents->preallocates_dax)
+		guide(extents, id, quiet_fd, layout, ranges);
+	else if (!record(extents, id, ranges))
+		extents->held += place(extents, quiet_fd, layout, ranges);
 	hmd_agenda_add(extents->settling, id, FIRST_SETTLE_DELAY);
 }
 

@@ -18,6 +18,8 @@ struct hmd_extents {
 	const struct hmd_daemon *daemon;
 	int dir_fd;
 	struct hmd_volume volume;
+	/* Whether a DAX file that is in use may be given unwritten blocks. */
+	bool preallocates_dax;
 	/* Two threads, so that a long rewrite leaves no growing file waiting. */
 	struct hmd_agenda *growing;
 	struct hmd_agenda *settling;
@@ -28,8 +30,8 @@ struct hmd_extents {
 	/* At least what is preallocated and unused, in bytes. */
 	_Atomic uint64_t held;
 	_Atomic uint64_t recount_at;
-	/* The settling thread's: aligned space has run out, so do not look. */
-	uint64_t no_rewrite_until;
+	/* Aligned space has run out, so do not look. */
+	_Atomic uint64_t no_rewrite_until;
 
 	/* Innermost. */
 	GMutex lock;
@@ -38,6 +40,8 @@ struct hmd_extents {
 	GHashTable *claimed;
 	/* Inode numbers of DAX files that are written to but cannot be stored to. */
 	GHashTable *appended;
+	/* Generations by inode number, of DAX files last opened by a lone writer. */
+	GHashTable *fresh;
 };
 
 /* Whoever changes a file's blocks or its entry in the ledger holds this. */
@@ -68,6 +72,11 @@ int hmd_file_facts(int fd, struct hmd_file_facts *facts);
 bool hmd_extents_wanted(void);
 
 bool hmd_is_appended(struct hmd_extents *extents, uint64_t ino);
+
+void hmd_forget_fresh(struct hmd_extents *extents, uint64_t ino);
+
+/* Aligns a claimed file that its writer has closed, if most of it needs that. */
+void hmd_settle_early(struct hmd_extents *extents, struct hmd_inode_id id);
 
 /* What the file may be given beyond its needs. It would like @wanted. */
 uint64_t hmd_room_for(struct hmd_extents *extents, int fd, uint64_t wanted);

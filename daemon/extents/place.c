@@ -18,6 +18,7 @@
 #define MAX_MATCHED_GAP (4 * WINDOW)
 #define MAX_PLUG_ROUNDS 12
 #define MAX_MISSES_IN_A_ROW 8
+#define POCKETS 2
 
 static int change(int fd, int mode, uint64_t start, uint64_t end)
 {
@@ -173,8 +174,11 @@ static bool is_striped_at(const struct live *live, uint64_t start)
 				 hmd_extent_end(last));
 }
 
-/* Prepares for a window at @start that cannot continue an aligned extent. */
-static void steer(struct live *live, uint64_t start)
+/*
+ * Prepares for a window that cannot continue an aligned extent. It lies at
+ * @start, or up to @reach further.
+ */
+static void steer(struct live *live, uint64_t start, uint64_t reach)
 {
 	size_t index = hmd_layout_find(live->layout, start);
 	struct hmd_extent before;
@@ -189,7 +193,8 @@ static void steer(struct live *live, uint64_t start)
 		if (!follows || is_in_phase(live->volume, &before))
 			return;
 	}
-	plug(live, follows ? start - MIN(hmd_extent_end(&before), start) : 0);
+	plug(live,
+	     follows ? start + reach - MIN(hmd_extent_end(&before), start) : 0);
 }
 
 /*
@@ -202,7 +207,7 @@ static uint64_t step_live(struct live *live, uint64_t start, uint64_t end)
 				       MIN(end, start + live->trusted));
 
 	if (!length) {
-		steer(live, start);
+		steer(live, start, 0);
 		length = WINDOW;
 	} else if (is_striped_at(live, start)) {
 		unplug(live);
@@ -211,11 +216,10 @@ static uint64_t step_live(struct live *live, uint64_t start, uint64_t end)
 							       start + length;
 }
 
-uint64_t hmd_place_live(int fd, int dir_fd, const struct hmd_volume *volume,
-			const GArray *layout, const GArray *ranges,
-			uint64_t *misplaced)
+static struct live live_of(int fd, int dir_fd, const struct hmd_volume *volume,
+			   const GArray *layout)
 {
-	struct live live = {
+	return (struct live){
 		.fd = fd,
 		.dir_fd = dir_fd,
 		.volume = volume,
@@ -223,6 +227,38 @@ uint64_t hmd_place_live(int fd, int dir_fd, const struct hmd_volume *volume,
 		.plug_end = HMD_SCRATCH_START,
 		.trusted = WINDOW,
 	};
+}
+
+void hmd_place_guide(int fd, int dir_fd, const struct hmd_volume *volume,
+		     const GArray *layout, uint64_t start)
+{
+	struct live live = live_of(fd, dir_fd, volume, layout);
+
+	if (hmd_layout_find(layout, HMD_SCRATCH_START) < layout->len)
+		return;
+	steer(&live, start, MAX_MATCHED_GAP);
+	if (live.plug_end < HMD_SCRATCH_START + POCKETS * WINDOW)
+		return;
+
+	/*
+	 * Single blocks would be cut from the aligned space that follows the plug.
+	 * Leave them nearer pockets, each too short for a window.
+	 */
+	for (uint64_t i = 0; i < POCKETS; i++) {
+		uint64_t at = HMD_SCRATCH_START + i * WINDOW;
+
+		hmd_punch(fd, at + volume->block_size,
+			  at + WINDOW - volume->block_size);
+	}
+	/* They are not used until the log has them. */
+	fsync(fd);
+}
+
+uint64_t hmd_place_live(int fd, int dir_fd, const struct hmd_volume *volume,
+			const GArray *layout, const GArray *ranges,
+			uint64_t *misplaced)
+{
+	struct live live = live_of(fd, dir_fd, volume, layout);
 	unsigned int misses = 0;
 	uint64_t windows = 0;
 

@@ -28,6 +28,14 @@ uint64_t hmd_place_live(int fd, int dir_fd, const struct hmd_volume *volume,
 			const GArray *layout, const GArray *ranges,
 			uint64_t *misplaced);
 
+/*
+ * Allocates nothing below the file's size, but arranges that XFS finds aligned
+ * space for the windows that are faulted in from @start on. That may leave blocks
+ * in HMD_SCRATCH.
+ */
+void hmd_place_guide(int fd, int dir_fd, const struct hmd_volume *volume,
+		     const GArray *layout, uint64_t start);
+
 /* A file that nobody else can open, and that is filled from front to back. */
 struct hmd_draft {
 	int fd;

@@ -246,13 +246,21 @@ GArray *hmd_plan_unused(const GArray *layout, const GArray *ours, uint64_t end)
 	return unused;
 }
 
+static uint64_t full_windows(const struct hmd_coverage *coverage)
+{
+	return hmd_misplaced(coverage) + coverage->windows[HMD_FIT_ALIGNED] +
+	       coverage->windows[HMD_FIT_MIXED];
+}
+
 bool hmd_plan_rewrite(const struct hmd_coverage *coverage)
 {
-	uint64_t misplaced = hmd_misplaced(coverage);
-	uint64_t copied = misplaced + coverage->windows[HMD_FIT_ALIGNED] +
-			  coverage->windows[HMD_FIT_MIXED];
+	return hmd_misplaced(coverage) * 100 >
+	       full_windows(coverage) * TOLERATED_PERCENT;
+}
 
-	return misplaced * 100 > copied * TOLERATED_PERCENT;
+bool hmd_plan_rewrite_at_once(const struct hmd_coverage *coverage)
+{
+	return hmd_misplaced(coverage) * 2 > full_windows(coverage);
 }
 
 int64_t hmd_plan_seek(const GArray *layout, uint64_t size, uint64_t offset,

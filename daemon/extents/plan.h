@@ -13,9 +13,9 @@ struct hmd_range {
 
 /* Why a file is looked at. */
 enum hmd_occasion {
-	/* It was truncated up, or opened with holes, for mapping. */
+	/* It was truncated up or opened with holes, or a write waits to extend it. */
 	HMD_SIZED,
-	/* It has grown by write(). */
+	/* It has been seen to grow by write(). */
 	HMD_APPENDED,
 	/* It has a shared, writable mapping in the page cache. */
 	HMD_STORED_TO,
@@ -43,6 +43,8 @@ GArray *hmd_plan_unused(const GArray *layout, const GArray *ours, uint64_t end);
 
 /* Whether enough is misplaced to repay a copy of the whole file. */
 bool hmd_plan_rewrite(const struct hmd_coverage *coverage);
+/* Whether so much is that a program which opens it should wait for the copy. */
+bool hmd_plan_rewrite_at_once(const struct hmd_coverage *coverage);
 
 /* SEEK_DATA, or SEEK_HOLE, if only written extents are data. Or -ENXIO. */
 int64_t hmd_plan_seek(const GArray *layout, uint64_t size, uint64_t offset,

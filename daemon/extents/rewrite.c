@@ -188,6 +188,22 @@ static int clear_scratch(int fd)
 	return hmd_punch(fd, HMD_SCRATCH.start, HMD_SCRATCH.end);
 }
 
+/* The swap drops all of a file's entries before it refuses this offset. */
+void hmd_forget_small_pages(int dir_fd, int fd)
+{
+	hmd_autoclose int other =
+		openat(dir_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0);
+	struct xfs_swapext swap = {
+		.sx_version = XFS_SX_VERSION,
+		.sx_fdtarget = fd,
+		.sx_fdtmp = other,
+		.sx_offset = 1,
+	};
+
+	if (other >= 0 && !clear_scratch(fd) && hmd_lease_holds(fd, false))
+		ioctl(fd, XFS_IOC_SWAPEXT, &swap);
+}
+
 static int add_extents(const struct work *work, int fd, uint64_t count)
 {
 	uint64_t block = work->job->volume->block_size;

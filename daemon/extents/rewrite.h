@@ -37,4 +37,10 @@ struct hmd_rewrite {
  */
 int hmd_rewrite(struct hmd_rewrite *job);
 
+/*
+ * Linux 6.12 maps a DAX window small for as long as it remembers a small page of
+ * it, as it does of a file that grew while mapped. @fd holds the write lease.
+ */
+void hmd_forget_small_pages(int dir_fd, int fd);
+
 #endif

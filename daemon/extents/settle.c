@@ -17,6 +17,8 @@
 #define LONGEST_RETRY (10 * HMD_SEC)
 /* After work that came to nothing, rest for this multiple of its length. */
 #define REST_FACTOR 10
+#define RELEASE_WAITS 1000
+#define RELEASE_WAIT_MICROSECONDS 100
 
 struct chores {
 	struct hmd_file_facts facts;
@@ -108,17 +110,15 @@ static bool may_rewrite(const struct hmd_extents *extents,
 	       !facts->executable && !extents->stopping && hmd_extents_wanted();
 }
 
-static bool is_misplaced(const struct hmd_extents *extents, int fd,
-			 uint64_t size)
+/* Empty on failure. */
+static struct hmd_coverage coverage_of(const struct hmd_extents *extents,
+				       int fd, uint64_t size)
 {
 	g_autoptr(GArray) layout = hmd_layout_read(fd, 0, size);
-	struct hmd_coverage coverage;
 
 	if (!layout)
-		return false;
-	coverage =
-		hmd_layout_coverage(layout, size, extents->volume.device_start);
-	return hmd_plan_rewrite(&coverage);
+		return (struct hmd_coverage){};
+	return hmd_layout_coverage(layout, size, extents->volume.device_start);
 }
 
 /* Looks without opening for writing, which others could notice. */
@@ -149,36 +149,42 @@ static int find_chores(struct hmd_extents *extents, struct hmd_inode_id id,
 	}
 	unused = chores->ours ? find_unused(extents, fd, chores->ours) : NULL;
 	chores->reclaim = unused && unused->len;
-	chores->rewrite = may_rewrite(extents, facts) &&
-			  is_misplaced(extents, fd, facts->size);
+	if (may_rewrite(extents, facts)) {
+		struct hmd_coverage coverage =
+			coverage_of(extents, fd, facts->size);
+
+		chores->rewrite = hmd_plan_rewrite(&coverage);
+	}
 	if (chores->rewrite)
 		chores->room = hmd_room_for(extents, fd, facts->allocated);
 	return 0;
 }
 
 static int lease_and_reclaim(const struct hmd_extents *extents,
-			     struct hmd_inode_id id, const GArray *ours)
+			     struct hmd_inode_id id,
+			     const struct chores *chores)
 {
 	hmd_autoclose int fd = hmd_open_quietly(extents->dir_fd, id, O_RDWR);
 	int err = fd < 0 ? fd : hmd_lease_take(fd);
 
 	if (err)
 		return err;
-	err = reclaim(extents, fd, ours);
+	err = reclaim(extents, fd, chores->ours);
+	if (!err && chores->facts.dax)
+		hmd_forget_small_pages(extents->dir_fd, fd);
 	hmd_lease_end(fd);
 	return err;
 }
 
 static bool settle(struct hmd_extents *extents, struct hmd_visit *visit)
 {
-	hmd_scoped_claim(extents, visit->id.ino);
 	g_autoptr(GArray) ours = hmd_ledger_read(extents->dir_fd, visit->id);
 	struct chores chores = { .ours = ours };
 	uint64_t started = hmd_now();
 	int err = find_chores(extents, visit->id, &chores);
 
 	if (!err && chores.reclaim)
-		err = lease_and_reclaim(extents, visit->id, ours);
+		err = lease_and_reclaim(extents, visit->id, &chores);
 	if (!err && chores.rewrite)
 		err = rewrite(extents, visit->id, chores.room);
 	if (err == -EINTR)
@@ -195,15 +201,48 @@ static bool settle(struct hmd_extents *extents, struct hmd_visit *visit)
 			visit->id.ino, strerror(-err));
 	if (ours)
 		hmd_ledger_erase(extents->dir_fd, visit->id.ino);
+	hmd_forget_fresh(extents, visit->id.ino);
 	return false;
+}
+
+static bool is_worth_a_wait(const struct hmd_extents *extents,
+			    struct hmd_inode_id id)
+{
+	hmd_autoclose int fd = hmd_open_quietly(extents->dir_fd, id, O_RDONLY);
+	struct hmd_coverage coverage;
+	struct hmd_file_facts facts;
+
+	if (fd < 0 || hmd_file_facts(fd, &facts) ||
+	    !may_rewrite(extents, &facts))
+		return false;
+	coverage = coverage_of(extents, fd, facts.size);
+	return hmd_plan_rewrite_at_once(&coverage) && !hmd_has_writers(fd);
+}
+
+void hmd_settle_early(struct hmd_extents *extents, struct hmd_inode_id id)
+{
+	struct hmd_visit visit = { .id = id };
+
+	if (!is_worth_a_wait(extents, id))
+		return;
+	/* The daemon hears of a close() only after that has returned. */
+	for (int i = 0; hmd_opens_count(extents->daemon->opens, id.ino); i++) {
+		if (i == RELEASE_WAITS)
+			return;
+		g_usleep(RELEASE_WAIT_MICROSECONDS);
+	}
+	settle(extents, &visit);
 }
 
 bool hmd_visit_settling(void *ctx, struct hmd_visit *visit)
 {
 	struct hmd_extents *extents = ctx;
 
-	if (!hmd_opens_count(extents->daemon->opens, visit->id.ino))
+	if (!hmd_opens_count(extents->daemon->opens, visit->id.ino)) {
+		hmd_scoped_claim(extents, visit->id.ino);
+
 		return settle(extents, visit);
+	}
 	visit->interval = HMD_SETTLE_WHILE_OPEN;
 	return true;
 }

@@ -4,6 +4,9 @@
 import errno
 import os
 
+import pytest
+
+from harness import GUEST
 from harness.posix import PUNCH_HOLE, fallocate, opened
 from hmlab import KIB, MIB, WINDOW, evidence
 from hmlab.process import wait_for
@@ -12,6 +15,16 @@ DEFAULT_MKFS = ("-m", "rmapbt=0")
 # Only with this can a file of many extents be rewritten.
 RMAP = ("-m", "rmapbt=1")
 LEDGER = "trusted.hugemapfs."
+NEW = os.O_RDWR | os.O_CREAT
+DAX = pytest.mark.on("dax")
+BOTH_DAX = pytest.mark.on("dax", "dax-nomodule")
+# A write() from unwritten DAX blocks into mapped ones harms the kernel.
+FRAGILE_DAX = GUEST != "6.12"
+
+
+def preallocates(setup):
+    """Whether a DAX file that is in use gets blocks before it needs them."""
+    return setup.module or not FRAGILE_DAX
 
 
 def aligned_share(path, device_start=0):

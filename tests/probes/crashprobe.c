@@ -94,13 +94,6 @@ static void write_run(struct file *file, int fd, struct run run)
 {
 	size_t size = run.pages * PAGE;
 
-	/*
-	 * On DAX, Linux 7.3 warns of a write that runs from unwritten blocks
-	 * into mapped ones. See "Known kernel faults" in docs/reliability.md.
-	 */
-	if (file->mapped && run.pages > 1)
-		must(madvise(file->map + run.first * PAGE_WORDS, size,
-			     MADV_DONTNEED));
 	fill(file, file->buffer, run);
 	if (must(pwrite(fd, file->buffer, size, run.first * PAGE)) !=
 	    (long)size)
