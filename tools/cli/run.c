@@ -37,7 +37,7 @@ static int set_heap(void)
 	return 0;
 }
 
-/* Only mounts without the module need to be told of mappings. */
+/* With the module, only a heap needs to hear from the daemon. */
 static void set_devices(void)
 {
 	g_autoptr(hmd_mount_table) table = hmd_mount_table_read();
@@ -46,7 +46,8 @@ static void set_devices(void)
 	hmd_mount_entry *mount;
 
 	while (!mnt_table_next_fs(table, iter, &mount))
-		if (mnt_fs_match_fstype(mount, "fuse.hugemapfs"))
+		if (heap ? hmd_is_hugemapfs(mount) :
+			   mnt_fs_match_fstype(mount, "fuse.hugemapfs"))
 			g_string_append_printf(
 				list, "%s%" PRIu64, list->len ? "," : "",
 				(uint64_t)mnt_fs_get_devno(mount));
