@@ -36,7 +36,7 @@
 #define MAX_LEAD 128
 /* All streams' leads together take at most this part of the room. */
 #define ROOM_PER_LEAD 8
-#define FIRST_PROBE 12
+#define FIRST_PROBE 12UL
 #define SHORT_RUN 256
 #define PROBE_EVERY_IN_SHORT_RUN 64
 #define PROBE_EVERY 256

@@ -45,7 +45,7 @@ struct hugemapfs_scan {
 };
 
 struct hugemapfs_scans {
-	/* Innermost.  Taken once for each window of a scan. */
+	/* Taken once for each window of a scan.  Page tables are read under it. */
 	spinlock_t lock;
 	unsigned int started;
 	struct hugemapfs_scan slots[HUGEMAPFS_MAX_SCANS];

@@ -113,7 +113,7 @@ static struct hugemapfs_scan hugemapfs_advance(struct hugemapfs_scans *scans,
 	struct hugemapfs_scan *scan, found = {};
 	bool alone = true;
 
-	guard(spinlock)(&scans->lock);
+	lockdep_assert_held(&scans->lock);
 	for (scan = scans->slots; scan < scans->slots + HUGEMAPFS_MAX_SCANS;
 	     scan++) {
 		long step = scan->lag > 0 ? window - scan->window :
@@ -155,23 +155,30 @@ static struct hugemapfs_scan hugemapfs_advance(struct hugemapfs_scans *scans,
 struct hugemapfs_scan hugemapfs_scan_follow(struct hugemapfs_scans *scans,
 					    const struct vm_fault *vmf)
 {
-	static const struct hugemapfs_scan none;
+	struct hugemapfs_scan scan = {};
 	bool trailed = false;
+	int proved = 0;
 
 	if (vmf->vma->vm_mm != current->mm)
-		return none;
-	for (int i = 0; i < ARRAY_SIZE(hugemapfs_lags); i++) {
+		return scan;
+	for (int i = 0; !proved && i < ARRAY_SIZE(hugemapfs_lags); i++) {
 		int lag = hugemapfs_lags[i];
 		enum hugemapfs_trail trail = hugemapfs_enters_as(vmf, lag) ?
 						     hugemapfs_trail(vmf, lag) :
 						     HUGEMAPFS_TRAIL_SPARSE;
 
 		if (trail == HUGEMAPFS_TRAIL_DENSE)
-			return hugemapfs_advance(scans, vmf, lag);
-		trailed |= trail == HUGEMAPFS_TRAIL_HUGE;
+			proved = lag;
+		trailed |= trail != HUGEMAPFS_TRAIL_SPARSE;
 	}
 	/* Most random faults end here, without the mount's lock. */
-	return trailed ? hugemapfs_advance(scans, vmf, 0) : none;
+	if (!trailed)
+		return scan;
+
+	spin_lock(&scans->lock);
+	scan = hugemapfs_advance(scans, vmf, proved);
+	spin_unlock(&scans->lock);
+	return scan;
 }
 
 /*
