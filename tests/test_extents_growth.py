@@ -245,6 +245,19 @@ def _coverage_on_xfs(directory):
     return share
 
 
+def _realign_on_xfs(directory):
+    """Return the coverage of a file that write() has made, before and after."""
+    path = write_pattern(directory / "written", SIZE, piece=60 * KIB)
+    before = aligned_share(path)
+    run("hugemap", "realign", path)
+    check_pattern(path, SIZE)
+    after = aligned_share(path)
+    assert before < 0.99 <= after
+    path.unlink()
+    run("xfs_io", "-c", "syncfs", directory)
+    return before, after
+
+
 def _coverage(mount):
     with Probe() as user:
         by_ftruncate(mount.path / "file", user)
@@ -257,6 +270,8 @@ def _coverage(mount):
 @BOTH_DAX
 @pytest.mark.volume(size=2 * GIB, mkfs=DEFAULT_MKFS)
 def test_volume_without_a_stripe_unit(setup, mounted, control, record_property):
+    if setup.module:
+        record_property("realign", _realign_on_xfs(control))
     record_property("extsize 2m", _coverage_on_xfs(control))
     ours = _coverage(mounted)
     record_property("hugemapfs", ours)
@@ -267,13 +282,17 @@ def test_volume_without_a_stripe_unit(setup, mounted, control, record_property):
 
 
 @BOTH_DAX
-@pytest.mark.volume(size=GIB // 2 + 4 * SIZE, mkfs=STRIPED)
+@pytest.mark.volume(size=GIB // 2 + 6 * SIZE, mkfs=STRIPED)
 def test_aged_volume(setup, mounted, control, record_property):
-    age(control.parent, spare=[5 * MIB] * WINDOWS)
+    age(control.parent, spare=[5 * MIB] * 2 * WINDOWS)
+    if setup.module:
+        record_property("realign", _realign_on_xfs(control))
     tuned, ours = _coverage_on_xfs(control), _coverage(mounted)
     record_property("su=2m and extsize 2m", tuned)
     record_property("hugemapfs", ours)
-    assert ours >= (1 if preallocates(setup) else tuned)
+    # Otherwise the windows fall as they do for XFS, which depends on the directory's group.
+    assert ours == 1 or not preallocates(setup)
+    wait_until_aligned(mounted.lower / "file")
 
 
 @pytest.mark.on("dax")
