@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hmbench.lab import Lab
 from hmbench.mappings import map_anonymous, write_pattern
+from hmbench.runner import aligns_spans
 from hmbench.scale import per_gib
 from hmbench.sides import ANONYMOUS, GIGANTIC, MADVISE, OURS, SMALL, TUNED_DAX, XFS
 from hmbench.trial import Trial, checked
@@ -19,6 +20,8 @@ PERCENTILES = (50, 99, 100)
 # Counts are for the full scale.
 LOADS = {"random": 4_000_000, "dependent": 500_000}
 PERSISTS = 200
+# libpmem2 aligns a mapping to 1 GiB only from this size up.
+GIGANTIC_SIZE = 2 * GIB
 
 
 def thread_counts() -> list[int]:
@@ -28,8 +31,8 @@ def thread_counts() -> list[int]:
 
 
 def size_for(trial: Trial, size: int) -> int:
-    """libpmem2 aligns a mapping to 1 GiB only from 2 GiB up."""
-    return max(size, 2 * GIB) if trial.side is GIGANTIC else size
+    """Where one side can have 1 GiB pages, all take its size, so that their counts compare."""
+    return max(size, GIGANTIC_SIZE) if trial.lab.dax and aligns_spans(trial.lab) else size
 
 
 def huge_share(trial: Trial, worker: Worker, path: Path) -> float:
@@ -67,7 +70,7 @@ def touch(trial: Trial) -> None:
             timed.step(worker, "persist", threads, persists)
         checked(worker, "check-persisted", threads, persists)
         worker.exit()
-        if trial.side is GIGANTIC:
+        if size >= GIGANTIC_SIZE:
             # A small volume has few aligned spans.
             os.truncate(path, 0)
 
@@ -76,9 +79,8 @@ def sweep_file(lab: Lab, path: Path) -> None:
     write_pattern(lab, path, lab.scale.sweep)
 
 
-def gigantic_sweep_file(trial: Trial) -> Path:
-    """Its extents are aligned only if it is sized through the mount."""
-    size = size_for(trial, trial.scale.sweep)
+def sized_sweep_file(trial: Trial, size: int) -> Path:
+    """Its spans are aligned only if it is sized through the mount."""
     path = trial.new_file(size)
     path.touch()
     os.truncate(path, size)
@@ -88,13 +90,14 @@ def gigantic_sweep_file(trial: Trial) -> Path:
 
 def loads(trial: Trial) -> None:
     """Each side brings the file in by one pass through its own mapping."""
-    size = trial.scale.sweep
+    size = size_for(trial, trial.scale.sweep)
     worker = trial.start_load("micro")
     if trial.side is ANONYMOUS:
         share = map_anonymous(worker, size)
     else:
-        path = gigantic_sweep_file(trial) if trial.side is GIGANTIC else trial.cold(sweep_file)
-        worker.step("map", size_for(trial, size), path)
+        sized = trial.side is GIGANTIC or size != trial.scale.sweep
+        path = sized_sweep_file(trial, size) if sized else trial.cold(sweep_file)
+        worker.step("map", size, path)
         share = partial(huge_share, trial, worker, path)
     trial.settle(lambda: checked(worker, "touch", 1), share)
     huge = share()
@@ -124,6 +127,7 @@ WORKLOADS = [
         "libpmem2: random and dependent loads, by working set",
         loads,
         (XFS, MADVISE, *OURS, GIGANTIC, ANONYMOUS),
+        media=("loop", "pmem-1g"),
         most_rounds=3,
     ),
 ]

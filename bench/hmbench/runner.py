@@ -45,7 +45,7 @@ def new_run(lab: Lab, place: str) -> Run:
     return Run(place, lab.emulated, lab.dax, _machine(lab), asdict(lab.scale))
 
 
-def _aligns_spans(lab: Lab) -> bool:
+def aligns_spans(lab: Lab) -> bool:
     lines = run("xfs_io", "-r", "-c", "statfs -g", lab.lower).stdout.splitlines()
     geometry = dict(line.split(" = ") for line in lines)
     return int(geometry["geom.sunit"]) * int(geometry["geom.bsize"]) == GIB
@@ -55,7 +55,7 @@ def _obstacle(lab: Lab, side: Side) -> str:
     """Why a side cannot run here. In a guest the module has to work."""
     if side.readahead_kib and not lab.owns_device:
         return "it would change a setting of the device"
-    if side is GIGANTIC and not _aligns_spans(lab):
+    if side is GIGANTIC and not aligns_spans(lab):
         return "the volume was not made with 'hugemap mkfs --align 1g'"
     if side is GIGANTIC or (side is MODULE and not lab.emulated):
         try:
