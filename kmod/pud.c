@@ -220,7 +220,18 @@ static void hugemapfs_pud_vm_open(struct vm_area_struct *vma)
 	hugemapfs_mirror_clear(vma->vm_file->private_data);
 }
 
+/* x86 takes a PROT_NONE PUD for an absent one, which the core does not expect. */
+static int hugemapfs_pud_mprotect(struct vm_area_struct *vma,
+				  unsigned long start, unsigned long end,
+				  unsigned long newflags)
+{
+	if (!(newflags & VM_ACCESS_FLAGS))
+		hugemapfs_mirror_clear(vma->vm_file->private_data);
+	return 0;
+}
+
 static const struct vm_operations_struct hugemapfs_pud_vm_ops = {
+	.mprotect = hugemapfs_pud_mprotect,
 	.open = hugemapfs_pud_vm_open,
 	.fault = hugemapfs_pud_fault,
 	.huge_fault = hugemapfs_pud_huge_fault,

@@ -177,9 +177,12 @@ def test_fork_and_exit(user, lower_path):
     assert stamps(lower_path) == {2}
 
 
-def test_mprotect(user):
-    for prot in (0, READ, READ_WRITE):
+def test_mprotect(user, path):
+    user.step("protect", 0, SIZE, 0)
+    assert user.mapped(path) == (0, 0, 0)
+    for prot in (READ, READ_WRITE):
         user.step("protect", 0, SIZE, prot)
+        user.check(1)
     assert user.stamp(2) <= FEW_FAULTS
     user.step("protect", WINDOW, PAGE, READ)
     user.check(2)

@@ -39,7 +39,7 @@ the same mount command replaces the dead mount.
 *maxpage=2m*|*1g*
 	Experimental. With *1g*, shared mappings of DAX files get 1 GiB pages. They
 	cannot be pinned, so they cannot hold *O_DIRECT* buffers or shared futexes,
-	and must not be given to VFIO. It needs the module, and a volume made with
+	and VFIO refuses them. It needs the module, and a volume made with
 	*hugemap mkfs --align 1g*.
 
 *budget=*_size_
