@@ -99,6 +99,11 @@ def loads(trial: Trial) -> None:
         path = sized_sweep_file(trial, size) if sized else trial.cold(sweep_file)
         worker.step("map", size, path)
         share = partial(huge_share, trial, worker, path)
+        if sized:
+            # The loads take no faults, so these are the counts that tell page sizes apart.
+            with trial.measure("first pass", size // PAGE) as timed:
+                timed.step(worker, "touch", 1)
+            trial.note("first pass", huge=share())
     trial.settle(lambda: checked(worker, "touch", 1), share)
     huge = share()
     spans = [MIB * 8**power for power in range(8) if MIB * 8**power < size] + [size]
