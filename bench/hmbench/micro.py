@@ -82,8 +82,8 @@ def sweep_file(lab: Lab, path: Path) -> None:
 def sized_sweep_file(trial: Trial, size: int) -> Path:
     """Its spans are aligned only if it is sized through the mount."""
     path = trial.new_file(size)
-    path.touch()
-    os.truncate(path, size)
+    with path.open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, size)
     write_pattern(trial.lab, path, size)
     return path
 
