@@ -112,6 +112,12 @@ def test_program_ends_whole_after_its_main_thread_has_left(mounted):
     assert run(*with_heap(mounted, HEAPPROBE, "leave")).stdout == "left"
 
 
+@native
+def test_child_can_advise_though_a_thread_did_at_the_fork(mounted):
+    run("hugemap", "run", HEAPPROBE, "advise")
+    run(*with_heap(mounted, HEAPPROBE, "advise"))
+
+
 def outlives_the_limit(mounted, cgroup, *command):
     plain = cgroup(LIMIT)
     assert run(*limited(plain, *command), check=False).returncode == -signal.SIGKILL

@@ -224,19 +224,9 @@ static bool advised(const void *memory, const char *flag)
 	return found;
 }
 
-/* For a memory limit well below the size. The test's time limit ends the loops. */
-static void phases(void)
+static void sample_until_small(const char *memory, size_t size)
 {
-	const size_t size = 192 * MIB;
-	char *small = aligned_alloc(2 * MIB, 4 * MIB);
-	char *memory;
-	size_t at = 1;
-
-	expect(!advised(small, " hg"));
-	memory = aligned_alloc(2 * MIB, size);
-	expect(advised(small, " hg") && advised(memory, " hg"));
-	memset(memory, 7, size);
-	expect(!madvise(small, 4 * MIB, MADV_NOHUGEPAGE));
+	static size_t at;
 
 	while (!advised(memory, " nh")) {
 		for (int i = 0; i < 16; i++) {
@@ -244,7 +234,24 @@ static void phases(void)
 			expect(memory[(at >> 20) % size] == 7);
 		}
 	}
-	expect(!madvise(memory, size, MADV_HUGEPAGE) && advised(memory, " nh"));
+}
+
+/* For a memory limit well below the size. The test's time limit ends the loops. */
+static void phases(void)
+{
+	const size_t size = 192 * MIB;
+	char *small = aligned_alloc(2 * MIB, 4 * MIB);
+	char *memory;
+
+	expect(!advised(small, " hg"));
+	memory = aligned_alloc(2 * MIB, size);
+	expect(advised(small, " hg") && advised(memory, " hg"));
+	memset(memory, 7, size);
+	expect(!madvise(small, 4 * MIB, MADV_NOHUGEPAGE));
+
+	sample_until_small(memory, size);
+	expect(!madvise(memory, size, MADV_HUGEPAGE));
+	sample_until_small(memory, size);
 	while (!advised(memory, " hg"))
 		expect(holds(memory, size, 7));
 	expect(advised(small, " nh"));
@@ -258,6 +265,32 @@ static void leave(void)
 	pthread_exit(NULL);
 }
 
+static void *advise_forever(void *memory)
+{
+	while (!madvise(memory, MIB, MADV_HUGEPAGE) &&
+	       !madvise(memory, MIB, MADV_NOHUGEPAGE))
+		;
+	return NULL;
+}
+
+/* With a heap or without. */
+static void advise(void)
+{
+	void *memory =
+		mmap(NULL, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	pthread_t thread;
+
+	expect(!pthread_create(&thread, NULL, advise_forever, memory));
+	for (int i = 0; i < 50; i++) {
+		pid_t child = fork();
+
+		if (!child)
+			_exit(madvise(memory, MIB, MADV_HUGEPAGE) ||
+			      madvise(memory, MIB, MADV_NOHUGEPAGE));
+		expect_success(child);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -268,6 +301,7 @@ int main(int argc, char **argv)
 		{ "threads", threads }, { "family", family },
 		{ "full", full },	{ "hold", hold },
 		{ "phases", phases },	{ "leave", leave },
+		{ "advise", advise },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(uses) / sizeof(*uses); i++) {

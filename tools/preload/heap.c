@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -59,6 +60,8 @@ static enum {
 	HUGE,
 	SMALL
 } page_size;
+/* The program has asked for huge pages since that was last set. */
+static atomic_bool overruled;
 
 static __thread struct {
 	bool copied;
@@ -92,7 +95,9 @@ static void advise_file(const struct heap_file *file, bool huge)
 /* Under the lock. */
 static void set_page_size(bool huge)
 {
-	if (page_size == (huge ? HUGE : SMALL))
+	bool undone = atomic_exchange(&overruled, false) && !huge;
+
+	if (page_size == (huge ? HUGE : SMALL) && !undone)
 		return;
 	page_size = huge ? HUGE : SMALL;
 	for (struct heap_file *file = files; file < files + nr_files; file++)
@@ -283,31 +288,35 @@ static void after_fork_in_child(void)
 	pthread_mutex_unlock(&lock);
 }
 
+/* The rest of each allocation must not stay huge with nobody to undo it. */
+static void leave_small(const char *start, size_t size)
+{
+	pthread_mutex_lock(&lock);
+	for (struct heap_file *file = file_from(start);
+	     file < files + nr_files && file->start < start + size; file++) {
+		if (page_size == HUGE)
+			advise_file(file, false);
+		stop_steering(file);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
 /*
  * MADV_NOHUGEPAGE takes an allocation out of our hands. MADV_HUGEPAGE does not:
- * it was meant for memory that never has to be read in.
+ * it was meant for memory that never has to be read in. jemalloc gives it too,
+ * with its own locks held.
  */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 preload_export int madvise(void *start, size_t size, int advice)
 {
-	int status;
-
-	if (advice != MADV_HUGEPAGE && advice != MADV_NOHUGEPAGE)
-		return preload_madvise(start, size, advice);
-
-	pthread_mutex_lock(&lock);
-	status = preload_madvise(start, size, advice);
-	for (struct heap_file *file = file_from(start);
-	     !status && file < files + nr_files &&
-	     file->start < (char *)start + size;
-	     file++) {
-		if (page_size == (advice == MADV_HUGEPAGE ? SMALL : HUGE))
-			advise_file(file, false);
-		if (advice == MADV_NOHUGEPAGE)
-			stop_steering(file);
-	}
-	pthread_mutex_unlock(&lock);
-	return status;
+	/* Without a heap, no fork handler looks after the lock. */
+	if (advice == MADV_NOHUGEPAGE && *heap_directory)
+		leave_small(start, size);
+	if (preload_madvise(start, size, advice))
+		return -1;
+	if (advice == MADV_HUGEPAGE)
+		overruled = true;
+	return 0;
 }
 
 /* Fork handlers cannot fail a fork, so undo it if the heap was not copied. */
