@@ -89,6 +89,8 @@ def test_small_files_stay_small(setup, mounted, record_property):
     for number in range(count):
         with opened(f"{mounted.path}/{number}", NEW) as fd:
             os.write(fd, b"x" * KIB)
+    # Until writeback, XFS reserves for the worst case.
+    run("sync", "-f", mounted.lower)
     taken = free - shutil.disk_usage(mounted.lower).free
     record_property(f"MiB for {count} files", round(taken / MIB, 2))
     # A block and an inode for each, and the directory.
