@@ -9,8 +9,6 @@ enum hmd_advice {
 	HMD_ADVICE_RANDOM = 1 << 2,
 	HMD_ADVICE_SEQUENTIAL = 1 << 3,
 	HMD_ADVICE_LOCKED = 1 << 4,
-	/* Not the program's word: VM_PFNMAP, which /proc does not look into. */
-	HMD_ADVICE_OPAQUE = 1 << 5,
 };
 
 #endif

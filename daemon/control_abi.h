@@ -103,7 +103,9 @@ struct hmd_window_run {
 	uint16_t cached;
 	uint16_t dirty;
 	uint16_t fit;	 /* enum hmd_fit, on DAX */
-	uint16_t policy; /* enum hmd_policy, after the rules */
+	uint8_t policy; /* enum hmd_policy, after the rules */
+	/* A shared mapping would get 1 GiB pages. */
+	bool gigantic;
 };
 
 #define HMD_MAX_RUNS 512

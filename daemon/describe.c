@@ -6,6 +6,7 @@
 #include "daemon/cache.h"
 #include "daemon/extents/layout.h"
 #include "daemon/files.h"
+#include "daemon/giga.h"
 #include "daemon/util.h"
 
 /* Keeps one request short. Holes and uncached ranges are not counted. */
@@ -15,11 +16,12 @@ struct source {
 	int fd;
 	/* The request covers windows up to this one. */
 	uint64_t end;
-	enum hmd_policy policy;
+	const struct hmd_options *options;
 	GArray *segments;
 	/* NULL unless the file is on DAX, where cachestat() crashes 6.12. */
 	GArray *layout;
 	uint64_t device_start;
+	uint64_t size;
 };
 
 static int stat_regular(int fd, struct statx *stx)
@@ -128,27 +130,43 @@ static struct hmd_window_run run_at(const struct source *source,
 					    cache_run(source, window);
 	struct hmd_segment segment = hmd_segment_at(source->segments, window);
 
-	run.policy = hmd_profile_policy(&segment.profile, source->policy);
+	run.policy =
+		hmd_profile_policy(&segment.profile, source->options->policy);
 	run.end = MIN(run.end, segment.end);
 	return run;
+}
+
+static bool span_is_gigantic(const struct source *source, uint64_t span)
+{
+	return source->layout && span < source->size / HMD_SPAN_SIZE &&
+	       hmd_giga_span_ready(source->fd, source->segments,
+				   source->options, span * HMD_SPAN_SIZE);
 }
 
 static bool alike(const struct hmd_window_run *a,
 		  const struct hmd_window_run *b)
 {
 	return a->cached == b->cached && a->dirty == b->dirty &&
-	       a->fit == b->fit && a->policy == b->policy;
+	       a->fit == b->fit && a->policy == b->policy &&
+	       a->gigantic == b->gigantic;
 }
 
 static void list_runs(const struct source *source, struct hmd_window_list *list)
 {
 	uint64_t window = list->first;
+	uint64_t span = UINT64_MAX;
+	bool gigantic = false;
 
 	for (int i = 0; i < WINDOWS_PER_REQUEST && window < source->end &&
 			list->nr_runs < HMD_MAX_RUNS;
 	     i++) {
 		struct hmd_window_run run = run_at(source, window);
 
+		if (span != window * HMD_WINDOW_SIZE / HMD_SPAN_SIZE) {
+			span = window * HMD_WINDOW_SIZE / HMD_SPAN_SIZE;
+			gigantic = span_is_gigantic(source, span);
+		}
+		run.gigantic = gigantic;
 		if (!i || !alike(&run, &list->runs[list->nr_runs - 1]))
 			list->nr_runs++;
 		list->runs[list->nr_runs - 1] = run;
@@ -164,7 +182,7 @@ int hmd_describe_windows(const struct hmd_daemon *daemon,
 	g_autoptr(hmd_file_ref) file = NULL;
 	struct source source = {
 		.fd = lower->fd,
-		.policy = settings->options.policy,
+		.options = &settings->options,
 		.device_start = hmd_partition_start(daemon->lower.dev),
 	};
 	struct statx stx;
@@ -178,6 +196,7 @@ int hmd_describe_windows(const struct hmd_daemon *daemon,
 		.dax = stx.stx_attributes & STATX_ATTR_DAX,
 		.device_misaligned = source.device_start % HMD_WINDOW_SIZE,
 	};
+	source.size = stx.stx_size;
 	source.end = (stx.stx_size + HMD_WINDOW_SIZE - 1) / HMD_WINDOW_SIZE;
 	if (list->first >= source.end)
 		return 0;

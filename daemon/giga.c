@@ -166,6 +166,27 @@ static bool span_fits(int fd, uint64_t offset, uint64_t *allocated)
 	return layout;
 }
 
+static bool span_is_written(int fd, uint64_t offset)
+{
+	g_autoptr(GArray) layout =
+		hmd_layout_read(fd, offset, offset + HMD_SPAN_SIZE);
+
+	for (size_t i = 0; layout && i < layout->len; i++)
+		if (hmd_extent_at(layout, i)->state != HMD_EXTENT_WRITTEN)
+			return false;
+	return layout;
+}
+
+bool hmd_giga_span_ready(int fd, const GArray *segments,
+			 const struct hmd_options *options, uint64_t offset)
+{
+	uint64_t allocated;
+
+	return !obstacle && span_wanted(segments, offset, options) &&
+	       span_fits(fd, offset, &allocated) &&
+	       allocated == HMD_SPAN_SIZE && span_is_written(fd, offset);
+}
+
 struct preparation {
 	/* The file, open for writing. */
 	int fd;

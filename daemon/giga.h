@@ -21,6 +21,10 @@ int hmd_giga_lend(void);
 bool hmd_giga_wanted(const struct hmd_profile *profile,
 		     const struct hmd_options *options);
 
+/* Whether a shared mapping of the DAX file @fd would get one at @offset. */
+bool hmd_giga_span_ready(int fd, const GArray *segments,
+			 const struct hmd_options *options, uint64_t offset);
+
 /* Best effort: a span that cannot be prepared works on smaller pages. */
 void hmd_giga_allocating(const struct hmd_daemon *daemon,
 			 const struct hmfs_file *file, off_t offset,

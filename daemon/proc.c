@@ -127,7 +127,6 @@ static unsigned int parse_vm_flags(const char *line)
 	       (strstr(line, " nh") ? HMD_ADVICE_NO_HUGE : 0) |
 	       (strstr(line, " rr") ? HMD_ADVICE_RANDOM : 0) |
 	       (strstr(line, " sr") ? HMD_ADVICE_SEQUENTIAL : 0) |
-	       (strstr(line, " pf") ? HMD_ADVICE_OPAQUE : 0) |
 	       (strstr(line, " lo") ? HMD_ADVICE_LOCKED : 0);
 }
 

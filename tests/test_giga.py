@@ -14,6 +14,7 @@ import pytest
 
 from harness.giga import FICLONE, SIZE, User, make_file, stamps, xfs_io
 from harness.probe import MAP_SHARED_VALIDATE, MAP_SYNC, READ, READ_WRITE
+from harness.reports import mapping_of, ranges, report
 from hmlab import GIB, PAGE, WINDOW, evidence
 from hmlab.mount import Mount
 from hmlab.process import run
@@ -155,6 +156,43 @@ def test_page_sizes_are_shown_to_whoever_may_read_pagemap(user, path, lower_path
     with User(lower_path) as ordinary:
         ordinary.check(1, 0, WINDOW)
         assert ordinary.mapped(path) == (0, 0, 0)
+
+
+def test_inspect_and_top_give_the_share_of_each_size(giga, path, lower_path):
+    xfs_io(lower_path, f"falloc {GIB} {2 * WINDOW}")
+    (file,) = report("inspect", path)
+    assert ranges(file["prediction"]) == [
+        ("first_touch_1g", 0, GIB),
+        ("first_touch", GIB, SIZE - PAGE),
+        ("end_of_file", SIZE - PAGE, SIZE),
+    ]
+    with User(path) as user:
+        # Periodic writeback may take the entries down just then.
+        for _ in range(10):
+            user.stamp(1, 0, GIB + 1)
+            user.stamp(1, SIZE - PAGE, SIZE)
+            mapping, text = mapping_of(user), run("hugemap", "inspect", path).stdout
+            (row,) = report("top", "-n1", "-d0.01", giga.path)["mappings"]
+            if row["mapped_1g"]:
+                break
+    for found in (mapping, row):
+        assert [found[f"mapped_{size}"] for size in ("1g", "2m", "4k")] == [GIB, WINDOW, PAGE]
+    assert ranges(mapping) == [
+        ("gigantic", 0, GIB),
+        ("huge", GIB, GIB + WINDOW),
+        ("untouched", GIB + WINDOW, SIZE - PAGE),
+        ("end_of_file", SIZE - PAGE, SIZE),
+    ]
+    assert "99% at 1 GiB (1G), 0% at 2 MiB (2M), 0% at 4 KiB (4K)" in text
+    assert " 2M at 1G-1026M: " in text
+    assert f" {'G' * 32}+  (32M each)" in text
+
+
+def test_inspect_names_a_hole_beside_a_1_gib_page(path, lower_path):
+    xfs_io(lower_path, f"fpunch {GIB} {WINDOW}")
+    with User(path) as user:
+        user.step("check", 0, GIB, GIB + 1)
+        assert ("small_beside_1g", GIB, GIB + WINDOW) in ranges(mapping_of(user))
 
 
 def test_address_hint_is_taken_if_it_suits(path):

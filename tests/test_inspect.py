@@ -62,7 +62,7 @@ def test_shares_and_the_causes_that_lie_in_the_mapping(setup, huge, probe):
     assert found[skewed.pid]["mapped_2m"] == 0 < found[skewed.pid]["mapped_4k"]
 
     text = run("hugemap", "inspect", "--pid", whole.pid).stdout
-    assert "99% at 2 MiB (8M), 0% at 4 KiB (12K)" in text
+    assert "0% at 1 GiB (0B), 99% at 2 MiB (8M), 0% at 4 KiB (12K)" in text
     assert " HHHHs  (2M each)" in text
 
 

@@ -45,7 +45,7 @@ For each mapping, shows the share that is mapped at each page size, a map of its
 windows, and the reason for each range that is not huge, with the estimator's
 inputs. For a file that nobody maps, shows what a mapping would get.
 
-In the map, *G* is up to 1 GiB, *H* 2 MiB pages, *h* 2 MiB pages on a condition,
+In the map, *G* is 1 GiB pages, *H* 2 MiB pages, *h* 2 MiB pages on a condition,
 *s* 4 KiB pages, *+* a mixture, and a dot is not touched.
 
 *-p*, *--pid* _pid_

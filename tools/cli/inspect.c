@@ -39,8 +39,11 @@ static int ask_daemon(struct cli_file *file)
 	return 0;
 }
 
-/* One reading of smaps serves all of a process's mappings. */
-static void read_advice(GArray *mappings)
+/*
+ * One reading of smaps serves all of a process's mappings. But it removes the
+ * 1 GiB entries that it meets, so a process that has any is spared.
+ */
+static void read_advice(GArray *mappings, int fd)
 {
 	g_autoptr(GPtrArray) vmas = g_ptr_array_new();
 
@@ -50,8 +53,10 @@ static void read_advice(GArray *mappings)
 		g_ptr_array_add(vmas, &mapping->vma);
 		if (i + 1 < mappings->len && mapping[1].pid == mapping->pid)
 			continue;
-		hmd_proc_read_advice(mapping->pid,
-				     (struct hmd_vma **)vmas->pdata, vmas->len);
+		if (!cli_has_gigantic(mapping->pid, fd))
+			hmd_proc_read_advice(mapping->pid,
+					     (struct hmd_vma **)vmas->pdata,
+					     vmas->len);
 		g_ptr_array_set_size(vmas, 0);
 	}
 }
@@ -59,14 +64,14 @@ static void read_advice(GArray *mappings)
 static void add_mapping(json_object *list, const struct cli_file *file,
 			const struct cli_mapping *mapping)
 {
-	g_autoptr(GArray) windows = new_array(sizeof(struct hmd_window));
 	g_autofree char *command = cli_command_of(mapping->pid);
 	const struct hmd_vma *vma = &mapping->vma;
+	g_auto(cli_entries) entries = {};
 	struct cli_mapped mapped = {};
 	json_object *report;
 
 	/* It has ended since it was found. */
-	if (cli_measure(mapping, windows, &mapped))
+	if (cli_measure(mapping, file->fd, &entries, &mapped))
 		return;
 
 	report = json_object_new_object();
@@ -77,9 +82,8 @@ static void add_mapping(json_object *list, const struct cli_file *file,
 	cli_json_add_number(report, "length", vma->end - vma->start);
 	cli_json_add_flag(report, "shared", vma->shared);
 	cli_json_add_flag(report, "writable", vma->writable);
-	if (!(vma->advice & HMD_ADVICE_OPAQUE))
-		cli_json_add_mapped(report, &mapped);
-	cli_judge_mapping(file, mapping, windows, report);
+	cli_json_add_mapped(report, &mapped);
+	cli_judge_mapping(file, mapping, &entries, report);
 	json_object_array_add(list, report);
 }
 
@@ -105,7 +109,7 @@ static int add_file(json_object *reports, const char *path, int fd,
 	cli_json_add_number(report, "demotions", file.history.demotions);
 
 	list = json_object_new_array();
-	read_advice(mappings);
+	read_advice(mappings, fd);
 	for (size_t i = 0; i < mappings->len; i++)
 		add_mapping(list, &file, mapping_at(mappings, i));
 	json_object_object_add(report, "mappings", list);
@@ -239,7 +243,7 @@ const struct cli_command cli_inspect = {
 	.operands = "FILE... | --pid PID",
 	.summary = "Show what is mapped huge, and why the rest is not",
 	.epilogue =
-		"In the map: G up to 1 GiB, H 2 MiB pages, h 2 MiB on a condition,\n"
+		"In the map: G 1 GiB pages, H 2 MiB pages, h 2 MiB on a condition,\n"
 		"s 4 KiB pages, + a mixture, . not touched.\n\n"
 		"Examples:\n"
 		"  hugemap inspect /mnt/huge/index\n"

@@ -15,8 +15,19 @@ struct cli_mapping {
 
 /* Bytes in the page tables, by the size of the entry. */
 struct cli_mapped {
+	uint64_t gigantic;
 	uint64_t huge;
 	uint64_t small;
+};
+
+/* What the page tables hold of one mapping. */
+struct cli_entries {
+	/* Each touched struct hmd_window, in file order. */
+	GArray *windows;
+	/* The set of the spans that have a 1 GiB page. Their windows are huge. */
+	GHashTable *spans;
+	/* The module made them, for a mapping that may have 1 GiB pages. */
+	bool mirrored;
 };
 
 /* A file on a mount, as its daemon describes it. */
@@ -50,9 +61,21 @@ char *cli_path_of(const struct cli_mapping *mapping);
 /* Opens the mapped file with the caller's own rights. */
 int cli_open_mapped(const struct cli_mapping *mapping);
 
-/* Adds to @mapped, and appends each touched struct hmd_window to @windows. */
-int cli_measure(const struct cli_mapping *mapping, GArray *windows,
-		struct cli_mapped *mapped);
+/* inspect_entries.c */
+
+/* Fills @entries, and adds to @mapped. @fd is the mapped file. */
+int cli_measure(const struct cli_mapping *mapping, int fd,
+		struct cli_entries *entries, struct cli_mapped *mapped);
+
+/* Whether @pid has any 1 GiB page. @fd is a file on a mount. */
+bool cli_has_gigantic(pid_t pid, int fd);
+
+bool cli_is_gigantic(const struct cli_entries *entries,
+		     const struct hmd_window *window);
+
+void cli_entries_clear(struct cli_entries *entries);
+typedef struct cli_entries cli_entries;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(cli_entries, cli_entries_clear)
 
 void cli_json_add_mapped(json_object *report, const struct cli_mapped *mapped);
 
@@ -60,8 +83,8 @@ void cli_json_add_mapped(json_object *report, const struct cli_mapped *mapped);
 
 /* These add "ranges" and "reasons" to @report. */
 void cli_judge_mapping(const struct cli_file *file,
-		       const struct cli_mapping *mapping, GArray *windows,
-		       json_object *report);
+		       const struct cli_mapping *mapping,
+		       const struct cli_entries *entries, json_object *report);
 void cli_predict(const struct cli_file *file, json_object *report);
 
 /* inspect_print.c and top_print.c */

@@ -20,8 +20,9 @@ struct reason {
 
 struct judge {
 	const struct cli_file *file;
-	/* NULL for a prediction. */
+	/* Both are NULL for a prediction. */
 	const struct cli_mapping *mapping;
+	const struct cli_entries *entries;
 	json_object *report;
 
 	/* The window in question. @touched is NULL if none of it is mapped. */
@@ -179,14 +180,14 @@ static struct reason judge_mapped(struct judge *judge)
 			"the program has turned huge pages off, with MADV_NOHUGEPAGE or PR_SET_THP_DISABLE");
 	if (dax && extent_fault(judge, &reason))
 		return reason;
-	if (vma->advice & HMD_ADVICE_OPAQUE)
-		return REASON(
-			up_to_1g, 'G',
-			"1 GiB pages for each GiB that is contiguous, aligned and written, and smaller ones for the rest; the kernel does not show this mapping's page tables");
 	if (!judge->touched)
 		return REASON(untouched, '.', "none of it is mapped now");
 	if (!dax)
 		return estimate(judge);
+	if (judge->entries->mirrored)
+		return REASON(
+			small_beside_1g, 's',
+			"it was first touched as a hole, or while it could not be huge; a mapping with 1 GiB pages keeps such a window small");
 	if (judge->touched->copied && vma->writable)
 		return estimator_reason(HMD_REASON_copied);
 	return REASON(
@@ -202,6 +203,10 @@ static struct reason predict(const struct judge *judge)
 	struct reason reason =
 		REASON(first_touch, 'H', "2 MiB pages from the first touch");
 
+	if (run->gigantic)
+		return REASON(
+			first_touch_1g, 'G',
+			"1 GiB pages from the first touch, if the mapping is shared");
 	if (file->traits.dax) {
 		if (extent_fault(judge, &reason) || run->fit == HMD_FIT_ALIGNED)
 			return reason;
@@ -231,6 +236,8 @@ static struct reason predict(const struct judge *judge)
 static struct reason judge_window(struct judge *judge)
 {
 	judge->estimated = false;
+	if (judge->touched && cli_is_gigantic(judge->entries, judge->touched))
+		return REASON(gigantic, 'G', "1 GiB pages");
 	if (judge->touched && judge->touched->huge)
 		return REASON(huge, 'H', "2 MiB pages");
 	if (judge->index >= judge->file->traits.size / HMD_WINDOW_SIZE)
@@ -306,9 +313,9 @@ static void stop_at(uint64_t *stop, uint64_t index, uint64_t boundary)
 }
 
 /* Takes a step for each change, so a huge sparse file costs little. */
-static void walk(struct judge *judge, uint64_t at, uint64_t end,
-		 GArray *windows)
+static void walk(struct judge *judge, uint64_t at, uint64_t end)
 {
+	GArray *windows = judge->entries ? judge->entries->windows : NULL;
 	json_object *ranges = json_object_new_array();
 	uint64_t last_whole = end / HMD_WINDOW_SIZE;
 	size_t next = 0;
@@ -347,17 +354,17 @@ static void walk(struct judge *judge, uint64_t at, uint64_t end,
 }
 
 void cli_judge_mapping(const struct cli_file *file,
-		       const struct cli_mapping *mapping, GArray *windows,
-		       json_object *report)
+		       const struct cli_mapping *mapping,
+		       const struct cli_entries *entries, json_object *report)
 {
 	struct judge judge = { .file = file,
 			       .mapping = mapping,
+			       .entries = entries,
 			       .report = report };
 	const struct hmd_vma *vma = &mapping->vma;
 
 	walk(&judge, vma->offset,
-	     MIN(vma->offset + (vma->end - vma->start), file->traits.size),
-	     windows);
+	     MIN(vma->offset + (vma->end - vma->start), file->traits.size));
 	if (judge.asked > 0)
 		json_object_object_add(report, "inputs",
 				       mapping_inputs(&judge.facts));
@@ -367,5 +374,5 @@ void cli_predict(const struct cli_file *file, json_object *report)
 {
 	struct judge judge = { .file = file, .report = report };
 
-	walk(&judge, 0, file->traits.size, NULL);
+	walk(&judge, 0, file->traits.size);
 }

@@ -18,6 +18,15 @@ static void append_size(GString *text, const char *label, uint64_t bytes)
 	g_string_append_printf(text, "%s%s", label, size);
 }
 
+/* Exactly: rounded, both ends of a range could look the same. */
+static void append_offset(GString *text, const char *label, uint64_t offset)
+{
+	int power = offset ? g_bit_nth_lsf(offset, -1) / 10 : 0;
+
+	g_string_append_printf(text, "%s%" PRIu64 "%c", label,
+			       offset >> 10 * power, "BKMGTPE"[power]);
+}
+
 /* Takes what has been gathered in @text. */
 static void print_line(const char *label, GString *text)
 {
@@ -29,7 +38,9 @@ static void print_shares(json_object *mapping)
 {
 	static const struct {
 		const char *key, *name;
-	} sizes[] = { { "mapped_2m", "2 MiB" }, { "mapped_4k", "4 KiB" } };
+	} sizes[] = { { "mapped_1g", "1 GiB" },
+		      { "mapped_2m", "2 MiB" },
+		      { "mapped_4k", "4 KiB" } };
 	g_autoptr(GString) text = g_string_new(NULL);
 	uint64_t total = 0;
 
@@ -101,9 +112,9 @@ static void append_ranges(GString *text, json_object *ranges, const char *name)
 		if (strcmp(cli_json_text(range, "reason"), name) != 0 ||
 		    found++ >= RANGES_SHOWN)
 			continue;
-		append_size(text, found == 1 ? " at " : ", ",
-			    cli_json_number(range, "start"));
-		append_size(text, "-", cli_json_number(range, "end"));
+		append_offset(text, found == 1 ? " at " : ", ",
+			      cli_json_number(range, "start"));
+		append_offset(text, "-", cli_json_number(range, "end"));
 	}
 	if (found > RANGES_SHOWN)
 		g_string_append_printf(text, " and %zu more ranges",
@@ -157,8 +168,7 @@ static void print_mapping(json_object *mapping)
 	       cli_json_number(mapping, "address"),
 	       cli_json_number(mapping, "shared") ? "shared" : "private",
 	       cli_json_number(mapping, "writable") ? "writable" : "read-only");
-	if (json_object_object_get(mapping, "mapped_2m"))
-		print_shares(mapping);
+	print_shares(mapping);
 	print_reasons(mapping);
 }
 

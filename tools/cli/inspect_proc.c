@@ -118,29 +118,3 @@ int cli_open_mapped(const struct cli_mapping *mapping)
 		fd = open_if_same(path, mapping);
 	return fd == -ENOENT ? open_if_same(rooted, mapping) : fd;
 }
-
-int cli_measure(const struct cli_mapping *mapping, GArray *windows,
-		struct cli_mapped *mapped)
-{
-	const struct hmd_vma *vma = &mapping->vma;
-	uint64_t end = vma->offset + (vma->end - vma->start);
-	struct hmd_span span = {
-		vma->offset / HMD_WINDOW_SIZE,
-		(end + HMD_WINDOW_SIZE - 1) / HMD_WINDOW_SIZE,
-	};
-	int err = hmd_survey(mapping->pid, vma, span, windows);
-
-	for (size_t i = 0; !err && i < windows->len; i++) {
-		const struct hmd_window *window = hmd_window_of(windows, i);
-
-		*(window->huge ? &mapped->huge : &mapped->small) +=
-			window->present * HMD_PAGE_SIZE;
-	}
-	return err;
-}
-
-void cli_json_add_mapped(json_object *report, const struct cli_mapped *mapped)
-{
-	cli_json_add_number(report, "mapped_2m", mapped->huge);
-	cli_json_add_number(report, "mapped_4k", mapped->small);
-}

@@ -41,16 +41,14 @@ static void clear_sample(struct sample *sample)
 
 static void add_use(GHashTable *uses, const struct cli_mapping *mapping)
 {
-	g_autoptr(GArray) windows =
-		g_array_new(FALSE, FALSE, sizeof(struct hmd_window));
 	g_autofree char *key =
 		g_strdup_printf("%d %ju %" PRIu64, mapping->pid,
 				(uintmax_t)mapping->dev, mapping->vma.ino);
 	struct use *use = g_hash_table_lookup(uses, key);
+	hmd_autoclose int fd = cli_open_mapped(mapping);
+	g_auto(cli_entries) entries = {};
 
 	if (!use) {
-		hmd_autoclose int fd = cli_open_mapped(mapping);
-
 		use = g_new0(struct use, 1);
 		use->first = *mapping;
 		hmd_proc_activity(mapping->pid, &use->activity);
@@ -58,7 +56,7 @@ static void add_use(GHashTable *uses, const struct cli_mapping *mapping)
 			ioctl(fd, HMD_IOC_FILE_STATUS, &use->history);
 		g_hash_table_insert(uses, g_steal_pointer(&key), use);
 	}
-	cli_measure(mapping, windows, &use->mapped);
+	cli_measure(mapping, fd, &entries, &use->mapped);
 }
 
 static int take_sample(struct sample *sample, int nr_paths, char **paths)
@@ -142,6 +140,9 @@ static json_object *compare_use(const struct use *old, const struct use *use)
 	cli_json_add_text(report, "command", command);
 	cli_json_add_text(report, "file", path);
 	cli_json_add_mapped(report, &use->mapped);
+	cli_json_add_number(report, "new_1g",
+			    growth(old->mapped.gigantic, use->mapped.gigantic) /
+				    HMD_SPAN_SIZE);
 	cli_json_add_number(report, "new_2m",
 			    growth(old->mapped.huge, use->mapped.huge) /
 				    HMD_WINDOW_SIZE);
@@ -161,8 +162,10 @@ static json_object *compare_use(const struct use *old, const struct use *use)
 
 static int busiest_first(const void *a, const void *b)
 {
-	static const char *const keys[] = { "faults",	 "new_2m",    "new_4k",
-					    "mapped_2m", "mapped_4k", "pid" };
+	static const char *const keys[] = { "faults",	 "new_1g",
+					    "new_2m",	 "new_4k",
+					    "mapped_1g", "mapped_2m",
+					    "mapped_4k", "pid" };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
 		uint64_t x = cli_json_number(*(json_object *const *)a, keys[i]);

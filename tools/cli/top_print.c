@@ -22,12 +22,13 @@ static const struct column {
 	const char *key;
 	enum kind kind;
 } columns[] = {
-	{ "PID", "pid", COUNT },	 { "COMMAND", "command", TEXT },
-	{ "2M", "mapped_2m", SIZE },	 { "4K", "mapped_4k", SIZE },
-	{ "+2M/s", "new_2m", RATE },	 { "+4K/s", "new_4k", RATE },
-	{ "FLT/s", "faults", RATE },	 { "MAJ/s", "major_faults", RATE },
-	{ "PROM", "promotions", COUNT }, { "DEM", "demotions", COUNT },
-	{ "DIRTY", "dirty", SIZE },	 { "FILE", "file", TEXT },
+	{ "PID", "pid", COUNT },	   { "COMMAND", "command", TEXT },
+	{ "1G", "mapped_1g", SIZE },	   { "2M", "mapped_2m", SIZE },
+	{ "4K", "mapped_4k", SIZE },	   { "+2M/s", "new_2m", RATE },
+	{ "+4K/s", "new_4k", RATE },	   { "FLT/s", "faults", RATE },
+	{ "MAJ/s", "major_faults", RATE }, { "PROM", "promotions", COUNT },
+	{ "DEM", "demotions", COUNT },	   { "DIRTY", "dirty", SIZE },
+	{ "FILE", "file", TEXT },
 };
 
 static double rate(json_object *object, const char *key, double seconds)
