@@ -102,7 +102,7 @@ struct hmd_window_run {
 	/* Pages in each. */
 	uint16_t cached;
 	uint16_t dirty;
-	uint16_t fit;	 /* enum hmd_fit, on DAX */
+	uint16_t fit;	/* enum hmd_fit, on DAX */
 	uint8_t policy; /* enum hmd_policy, after the rules */
 	/* A shared mapping would get 1 GiB pages. */
 	bool gigantic;
