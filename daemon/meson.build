@@ -39,6 +39,7 @@ daemon_sources = files(
   'describe.c',
   'extents.c',
   'extents/agenda.c',
+  'extents/freeze.c',
   'extents/grow.c',
   'extents/ledger.c',
   'extents/settle.c',

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Open files and directories.  Each is also open on FUSE and on XFS. */
 #include <linux/capability.h>
+#include <linux/falloc.h>
 #include <linux/file.h>
 #include <linux/filelock.h>
-#include <linux/falloc.h>
+#include <linux/mman.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 
@@ -186,9 +187,12 @@ static long hugemapfs_fallocate(struct file *file, int mode, loff_t offset,
 
 static int hugemapfs_file_mmap(struct file *file, struct vm_area_struct *vma)
 {
+	int err = 0;
+
+	/* execve() maps privately, and cannot be started again. */
 	if (vma->vm_flags & VM_SHARED)
-		hugemapfs_dax_await_growth(file_inode(file));
-	return hugemapfs_mmap(file, vma);
+		err = hugemapfs_dax_await_growth(file_inode(file));
+	return err ?: hugemapfs_mmap(file, vma);
 }
 
 static unsigned long hugemapfs_get_unmapped_area(struct file *file,
@@ -197,6 +201,13 @@ static unsigned long hugemapfs_get_unmapped_area(struct file *file,
 						 unsigned long pgoff,
 						 unsigned long flags)
 {
+	/* As in ->mmap(), but before MAP_FIXED has unmapped anything. */
+	int err = flags & MAP_SHARED ?
+			  hugemapfs_dax_await_growth(file_inode(file)) :
+			  0;
+
+	if (err)
+		return err;
 	return hugemapfs_pud_area(file, addr, len, pgoff, flags) ?:
 		       thp_get_unmapped_area(hugemapfs_lower_file(file), addr,
 					     len, pgoff, flags);

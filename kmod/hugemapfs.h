@@ -131,8 +131,8 @@ struct hugemapfs_inode {
 	/* Writes that wait for the daemon to place blocks. */
 	atomic_t growths;
 	/*
-	 * Keeps a DAX write that is made in pieces whole for other reads and
-	 * writes, which share it.  Taken before any lock of XFS.
+	 * Keeps a DAX write that is made in pieces whole for other writes, and for
+	 * reads, which share it.  Between XFS's freeze lock and its IOLOCK.
 	 */
 	struct rw_semaphore split_lock;
 	/* It has been mapped as code. */
@@ -269,9 +269,9 @@ int hugemapfs_begin_attr_change(struct dentry *dentry);
 /* dax.c */
 bool hugemapfs_dax_outgrows(struct inode *lower, u64 end);
 void hugemapfs_dax_grow(struct file *file, u64 end);
-void hugemapfs_dax_await_growth(struct inode *inode);
-bool hugemapfs_dax_must_split(struct inode *lower, u64 start, u64 end);
+int hugemapfs_dax_await_growth(struct inode *inode);
 size_t hugemapfs_dax_piece(struct inode *lower, u64 start, size_t count);
+ssize_t hugemapfs_dax_write(struct kiocb *caller, struct iov_iter *iter);
 
 /* io.c */
 ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter);

@@ -119,25 +119,19 @@ static ssize_t hugemapfs_rw(struct kiocb *caller, struct iov_iter *iter,
 	return ret;
 }
 
-static int hugemapfs_share_split_lock(const struct kiocb *iocb)
+/* DAX never queues I/O, so the inode outlives an asynchronous call too. */
+static ssize_t hugemapfs_read_dax(struct kiocb *iocb, struct iov_iter *iter)
 {
 	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(iocb->ki_filp));
+	ssize_t ret;
 
 	if (iocb->ki_flags & IOCB_NOWAIT)
-		return down_read_trylock(&hi->split_lock) ? 0 : -EAGAIN;
-	return down_read_killable(&hi->split_lock);
-}
-
-/* DAX never queues I/O, so the inode outlives an asynchronous call too. */
-static ssize_t hugemapfs_rw_dax(struct kiocb *iocb, struct iov_iter *iter,
-				bool write)
-{
-	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(iocb->ki_filp));
-	ssize_t ret = hugemapfs_share_split_lock(iocb);
-
+		ret = down_read_trylock(&hi->split_lock) ? 0 : -EAGAIN;
+	else
+		ret = down_read_killable(&hi->split_lock);
 	if (ret)
 		return ret;
-	ret = hugemapfs_rw(iocb, iter, write);
+	ret = hugemapfs_rw(iocb, iter, false);
 	up_read(&hi->split_lock);
 	return ret;
 }
@@ -147,58 +141,27 @@ ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter)
 	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
 
 	if (HUGEMAPFS_SPLITS_DAX_WRITES && IS_DAX(lower))
-		return hugemapfs_rw_dax(iocb, iter, false);
+		return hugemapfs_read_dax(iocb, iter);
 	return hugemapfs_rw(iocb, iter, false);
-}
-
-static ssize_t hugemapfs_write_pieces(struct kiocb *iocb, struct iov_iter *iter)
-{
-	struct hugemapfs_inode *hi = HUGEMAPFS_I(file_inode(iocb->ki_filp));
-	size_t count = iov_iter_count(iter), done = 0, piece;
-	loff_t allowed = count;
-	ssize_t ret;
-
-	/* A piece that began at RLIMIT_FSIZE would raise SIGXFSZ. */
-	ret = generic_write_check_limits(iocb->ki_filp, iocb->ki_pos, &allowed);
-	ret = ret ?: down_write_killable(&hi->split_lock);
-	if (ret)
-		return ret;
-	do {
-		piece = hugemapfs_dax_piece(hi->lower, iocb->ki_pos,
-					    allowed - done);
-		iov_iter_truncate(iter, piece);
-		ret = hugemapfs_rw(iocb, iter, true);
-		done += max_t(ssize_t, ret, 0);
-		iov_iter_reexpand(iter, count - done);
-	} while (ret == piece && done < allowed);
-	up_write(&hi->split_lock);
-	return done ?: ret;
-}
-
-static ssize_t hugemapfs_write_dax(struct kiocb *iocb, struct iov_iter *iter)
-{
-	struct inode *lower = HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower;
-	bool append = iocb->ki_flags & IOCB_APPEND;
-	u64 start = append ? i_size_read(lower) : iocb->ki_pos;
-	u64 end = start + iov_iter_count(iter);
-	/* XFS neither allocates nor converts for a write that must not wait. */
-	bool may_allocate = start < end && !(iocb->ki_flags & IOCB_NOWAIT);
-
-	if (may_allocate && hugemapfs_dax_outgrows(lower, end))
-		hugemapfs_dax_grow(iocb->ki_filp, end);
-	if (!HUGEMAPFS_SPLITS_DAX_WRITES)
-		return hugemapfs_rw(iocb, iter, true);
-	if (may_allocate && !append &&
-	    hugemapfs_dax_must_split(lower, start, end))
-		return hugemapfs_write_pieces(iocb, iter);
-	return hugemapfs_rw_dax(iocb, iter, true);
 }
 
 ssize_t hugemapfs_write_iter(struct kiocb *iocb, struct iov_iter *iter)
 {
-	if (IS_DAX(HUGEMAPFS_I(file_inode(iocb->ki_filp))->lower))
-		return hugemapfs_write_dax(iocb, iter);
-	return hugemapfs_rw(iocb, iter, true);
+	struct file *file = iocb->ki_filp;
+	struct inode *lower = HUGEMAPFS_I(file_inode(file))->lower;
+	size_t count = iov_iter_count(iter);
+	u64 start;
+
+	if (!IS_DAX(lower) || !count)
+		return hugemapfs_rw(iocb, iter, true);
+
+	start = iocb->ki_flags & IOCB_APPEND ? i_size_read(lower) :
+					       iocb->ki_pos;
+	if (!(iocb->ki_flags & IOCB_NOWAIT) &&
+	    hugemapfs_dax_outgrows(lower, start + count))
+		hugemapfs_dax_grow(file, start + count);
+	return HUGEMAPFS_SPLITS_DAX_WRITES ? hugemapfs_dax_write(iocb, iter) :
+					     hugemapfs_rw(iocb, iter, true);
 }
 
 ssize_t hugemapfs_splice_read(struct file *file, loff_t *pos,
@@ -239,7 +202,12 @@ ssize_t hugemapfs_splice_write(struct pipe_inode_info *pipe, struct file *file,
 	if (!IS_DAX(lower))
 		return hugemapfs_splice_below(pipe, file, pos, len, flags);
 	do {
-		piece = hugemapfs_dax_piece(lower, *pos, len - done);
+		/* Extents may change during a wait for data.  One page is safe. */
+		if (!(flags & SPLICE_F_NONBLOCK) &&
+		    READ_ONCE(pipe->head) == READ_ONCE(pipe->tail))
+			piece = min(len, PAGE_SIZE - offset_in_page(*pos));
+		else
+			piece = hugemapfs_dax_piece(lower, *pos, len - done);
 		if (hugemapfs_dax_outgrows(lower, *pos + 1))
 			hugemapfs_dax_grow(file, *pos + 1);
 		ret = hugemapfs_splice_below(pipe, file, pos, piece, flags);

@@ -1,10 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Preallocation must not expose write() to Linux 7.3's fault. See docs/reliability.md."""
 
+import ctypes
+import fcntl
 import mmap
 import os
 import random
 import resource
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,6 +21,7 @@ from harness.probe import READ_WRITE
 from hmlab import KIB, MIB, PAGE, WINDOW
 
 SIZE = 16 * MIB
+FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
 TAINT_WARN = 1 << 9
 
 
@@ -92,3 +99,79 @@ def test_write_over_several_extents_stops_at_the_size_limit(mounted, probe):
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
         assert (written, os.lseek(fd, 0, os.SEEK_CUR)) == (9 * PAGE, limit)
         assert os.pread(fd, 2, limit - 1) == b"x\0"
+
+
+@contextmanager
+def _frozen(volume):
+    """Without a child, which would close our descriptors and so wait for the writes."""
+    with opened(volume.path, os.O_RDONLY) as root:
+        fcntl.ioctl(root, FIFREEZE)
+        try:
+            yield
+        finally:
+            fcntl.ioctl(root, FITHAW)
+
+
+@BOTH_DAX
+def test_frozen_volume_stays_readable_behind_blocked_writes(mounted, volume):
+    data = bytes(range(256)) * (3 * WINDOW // 256)
+    with (
+        opened(mounted.path / "open", NEW) as fd,
+        ExitStack() as closing,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        os.ftruncate(fd, SIZE)
+        os.pwrite(fd, b"old", WINDOW)
+        # The daemon leaves an open file alone, and the freeze must not meet it at work.
+        closed = os.open(mounted.path / "closed", NEW)
+        for at in range(0, len(data), 64 * KIB):
+            os.write(closed, data[at : at + 64 * KIB])
+        with _frozen(volume):
+            os.close(closed)
+            writes = [pool.submit(os.pwrite, fd, data, at) for at in (WINDOW - PAGE, 4 * SIZE)]
+            time.sleep(0.3)
+
+            def read():
+                again = closing.enter_context(opened(mounted.path / "open", os.O_RDONLY))
+                return os.pread(again, 3, WINDOW), (mounted.path / "closed").read_bytes()
+
+            assert pool.submit(read).result(timeout=30) == (b"old", data)
+            assert not any(write.done() for write in writes)
+        assert [write.result() for write in writes] == [len(data)] * 2
+
+
+@DAX
+def test_append_does_not_wait_for_a_page_that_its_own_pipe_pins(mounted):
+    path = mounted.path / "file"
+    path.write_bytes(b"x" * PAGE)
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    reader, writer = os.pipe()
+    with opened(path, os.O_RDONLY) as source, opened(path, os.O_WRONLY) as fd:
+        page = libc.mmap(None, PAGE, mmap.PROT_READ, mmap.MAP_SHARED, source, 0)
+        assert libc.vmsplice(writer, struct.pack("PN", page, PAGE), 1, 0) == PAGE
+        assert libc.munmap(ctypes.c_void_p(page), PAGE) == 0
+        with ThreadPoolExecutor() as pool:
+            try:
+                append = pool.submit(os.pwrite, fd, b"y" * WINDOW, PAGE)
+                assert append.result(timeout=30) == WINDOW
+            finally:
+                os.close(reader)
+                os.close(writer)
+
+
+@DAX
+def test_mapping_waits_for_however_long_the_daemon_takes_to_grow_the_file(mounted, probe):
+    with opened(mounted.path / "file", NEW) as fd, ThreadPoolExecutor() as pool:
+        os.write(fd, b"x" * PAGE)
+        user = probe()
+        user.open(mounted.path / "file", os.O_RDWR)
+        with mounted.paused():
+            append = pool.submit(os.write, fd, b"y" * WINDOW)
+            time.sleep(0.3)
+            mapping = pool.submit(user.map, PAGE, prot=READ_WRITE)
+            time.sleep(1.2)
+            assert not append.done()
+            assert not mapping.done()
+        assert mapping.result().value > 0
+        assert append.result() == WINDOW

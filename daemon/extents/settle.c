@@ -6,6 +6,7 @@
 
 #include "daemon/cache.h"
 #include "daemon/counters.h"
+#include "daemon/extents/freeze.h"
 #include "daemon/extents/ledger.h"
 #include "daemon/extents/manager.h"
 #include "daemon/extents/place.h"
@@ -26,6 +27,7 @@ struct chores {
 	GArray *ours;
 	bool reclaim;
 	bool rewrite;
+	bool worth_a_wait;
 	uint64_t room;
 };
 
@@ -154,6 +156,7 @@ static int find_chores(struct hmd_extents *extents, struct hmd_inode_id id,
 			coverage_of(extents, fd, facts->size);
 
 		chores->rewrite = hmd_plan_rewrite(&coverage);
+		chores->worth_a_wait = hmd_plan_rewrite_at_once(&coverage);
 	}
 	if (chores->rewrite)
 		chores->room = hmd_room_for(extents, fd, facts->allocated);
@@ -183,6 +186,8 @@ static bool settle(struct hmd_extents *extents, struct hmd_visit *visit)
 	uint64_t started = hmd_now();
 	int err = find_chores(extents, visit->id, &chores);
 
+	if (!err && !chores.worth_a_wait)
+		hmd_forget_fresh(extents, visit->id.ino);
 	if (!err && chores.reclaim)
 		err = lease_and_reclaim(extents, visit->id, &chores);
 	if (!err && chores.rewrite)
@@ -223,7 +228,7 @@ void hmd_settle_early(struct hmd_extents *extents, struct hmd_inode_id id)
 {
 	struct hmd_visit visit = { .id = id };
 
-	if (!is_worth_a_wait(extents, id))
+	if (!is_worth_a_wait(extents, id) || hmd_seems_frozen(extents->dir_fd))
 		return;
 	/* The daemon hears of a close() only after that has returned. */
 	for (int i = 0; hmd_opens_count(extents->daemon->opens, id.ino); i++) {
@@ -239,9 +244,15 @@ bool hmd_visit_settling(void *ctx, struct hmd_visit *visit)
 	struct hmd_extents *extents = ctx;
 
 	if (!hmd_opens_count(extents->daemon->opens, visit->id.ino)) {
-		hmd_scoped_claim(extents, visit->id.ino);
+		struct hmd_claim claim;
+		bool again;
 
-		return settle(extents, visit);
+		/* Blocked with a claim or a lease, we would hold up opens. */
+		hmd_await_thaw(extents->dir_fd);
+		claim = hmd_claim(extents, visit->id.ino);
+		again = settle(extents, visit);
+		hmd_claim_end(&claim);
+		return again;
 	}
 	visit->interval = HMD_SETTLE_WHILE_OPEN;
 	return true;
