@@ -47,7 +47,8 @@ def sparse_files(files: int, size: int, loads: int, trial: Trial) -> None:
         worker.step("map-new", size, trial.seen(trial.scratch / str(index)))
         checked(worker, "hole-loads", per_gib(loads, trial.scale.dense), trial.seed)
     wait_for(lambda: mount.counters()["mappings_found"] >= files, "the daemon to find them all")
-    time.sleep(trial.scale.watch)
+    # Each mapping is surveyed twice before it counts as settled, and a crowd takes its turns.
+    time.sleep(4 * trial.scale.watch)
     _watch(trial)
 
 
@@ -61,13 +62,13 @@ WORKLOADS = [
         ("daemon-settled", "warm-random going on, once settled", settled, LITTLE_CPU),
         (
             "daemon-1tib",
-            "A sparse file of 1 TiB mapped, from 5 s after 2,000 loads",
+            "A sparse file of 1 TiB mapped, from 20 s after 2,000 loads",
             partial(sparse_files, 1, TIB, 2_000),
             LITTLE_MEMORY + LITTLE_CPU,
         ),
         (
             "daemon-files",
-            "10,000 files mapped, from 5 s after one load from each",
+            "10,000 files mapped, from 20 s after one load from each",
             partial(sparse_files, MANY_FILES, WINDOW, 1),
             LITTLE_MEMORY + LITTLE_CPU,
         ),

@@ -55,11 +55,6 @@ def lmdb_database(lab: Lab, path: Path) -> None:
         writer.append(lab.scale.database // LMDB_RECORD_BYTES)
 
 
-def lmdb_writemap_database(lab: Lab, path: Path) -> None:
-    """One of its own, because MDB_WRITEMAP extends the file to the size of the map."""
-    lmdb_database(lab, path)
-
-
 def _gets_once_settled(trial: Trial, worker: Worker, path: Path, size: int, *get: int) -> None:
     gets = per_gib(WARM_GETS, size)
     settled = trial.settle(
@@ -92,13 +87,12 @@ def lmdb_writemap(trial: Trial) -> None:
     commits = per_gib(LMDB_COMMITS, trial.scale.database)
     worker = trial.start_load("lmdb-load")
     # Records that have been rewritten lie close together, and so cost less the next time.
-    seed = trial.stamp
-    path = trial.cold(lmdb_writemap_database)
+    path = trial.cold(lmdb_database, copy=True)
     with trial.measure(operations=commits) as timed:
         timed.step(worker, "open", _map_size(trial.lab), 1, path)
-        timed.step(worker, "commits", commits, seed)
+        timed.step(worker, "commits", commits, trial.seed)
     note_huge(trial, worker, path)
-    checked(worker, "get", commits, seed)
+    checked(worker, "get", commits, trial.seed)
 
 
 def _rows(lab: Lab) -> int:

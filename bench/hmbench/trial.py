@@ -3,6 +3,7 @@
 
 import os
 import random
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -90,9 +91,11 @@ class Trial:
             dataset(self.lab, self.seen(path))
         return path
 
-    def cold(self, dataset: Dataset) -> Path:
+    def cold(self, dataset: Dataset, *, copy: bool = False) -> Path:
         """Call this last before the measurement: it primes memory, which does not stay so."""
         lower = self.lower(dataset)
+        if copy and not self.lab.dax:
+            lower = Path(shutil.copy(lower, self.scratch))
         files = files_of(lower)
         for file in files:
             make_cold(file)
