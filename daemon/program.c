@@ -9,6 +9,7 @@
 /* The time between two looks, as a multiple of the cost of one. */
 #define SUSPECT_SPACING 20
 #define ADVICE_SPACING 100
+#define CROWD_ADVICE_SPACING 500
 #define NEW_ADVICE_SPACING 20
 #define IDLE_SPACING 500
 
@@ -146,11 +147,13 @@ int hmd_program_refresh_advice(struct hmd_mapping *asker, uint64_t now)
 	struct hmd_program *program = asker->program;
 	uint64_t age = now - MIN(program->advice_read_at, now);
 	size_t count = program->mappings->len;
+	uint64_t spacing =
+		count > HMD_CROWD ? CROWD_ADVICE_SPACING : ADVICE_SPACING;
 	g_autofree struct hmd_vma **vmas = NULL;
 	uint64_t started;
 	int err;
 
-	if (asker->advice_known && age < program->advice_cost * ADVICE_SPACING)
+	if (asker->advice_known && age < program->advice_cost * spacing)
 		return 0;
 	if (age < hmd_program_advice_delay(program))
 		return -EAGAIN;
