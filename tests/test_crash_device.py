@@ -97,15 +97,19 @@ def fill_volume(directory):
 
 @pytest.mark.volume(size=crash.VOLUME_SIZE)
 def test_full_volume_refuses_as_xfs_does_and_loses_nothing(setup, volume, tmp_path):
+    def append_all(fd):
+        """Writeback may free a few reserved blocks at any time, so one write proves nothing."""
+        at = HOLE
+        while at < 2 * HOLE:
+            at += os.pwrite(fd, bytes(MIB), at)
+
     def refusals(path):
         with Probe() as user, opened(path, os.O_RDWR) as fd:
             user.open(path, os.O_RDWR)
             user.map(prot=READ_WRITE)
             with pytest.raises(LabError, match=f"status {-signal.SIGBUS}"):
                 user.fill()
-            return outcome(os.pwrite, fd, bytes(MIB), HOLE), outcome(
-                os.posix_fallocate, fd, 0, HOLE
-            )
+            return outcome(append_all, fd), outcome(os.posix_fallocate, fd, 0, HOLE)
 
     load = crash.Load(BUILD, tmp_path / "mount", tmp_path / "ledger", seed=1)
     load.directory.mkdir()
