@@ -4,6 +4,7 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -197,13 +198,18 @@ def test_file_that_grew_while_mapped_is_huge_afterwards_without_a_copy(mounted):
 def test_slow_append_is_aligned_while_it_runs(setup, mounted, probe):
     if not preallocates(setup):
         pytest.skip("FUSE alone does not preallocate on this kernel")
+
+    def has_block_at(offset):
+        """The file's total would count the blocks that the daemon takes to steer XFS."""
+        layout = evidence.extents(mounted.lower / "file")
+        return any(0 <= offset - extent.offset < extent.length for extent in layout)
+
     writer, size = probe(), 32 * MIB
     writer.open(mounted.path / "file", os.O_WRONLY | os.O_CREAT)
     for start in range(0, size, MIB):
         writer.write(MIB, start=start)
         if start >= 2 * WINDOW:
-            ahead = start + 3 * MIB
-            wait_for(lambda: allocated(mounted.lower / "file") >= ahead, "a lead")  # noqa: B023
+            wait_for(partial(has_block_at, start + 3 * MIB - 1), "a lead")
     assert aligned_share(mounted.lower / "file") >= 1 - 3 * WINDOW / size
 
 
