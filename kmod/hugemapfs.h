@@ -5,7 +5,7 @@
  * request.c describes.
  *
  * Lock order: a lock of this filesystem, then XFS's.  Nothing here waits for the
- * daemon with an XFS lock held, or from a fault.  window.c gives the order on
+ * daemon with an XFS lock held, or from a fault.  insert.c gives the order on
  * the fault path.
  */
 #ifndef HUGEMAPFS_H
@@ -296,6 +296,10 @@ int hugemapfs_dax_await_growth(struct inode *inode);
 size_t hugemapfs_dax_piece(struct inode *lower, u64 start, size_t count);
 ssize_t hugemapfs_dax_write(struct kiocb *caller, struct iov_iter *iter);
 
+/* insert.c */
+bool hugemapfs_folio_is_stable(struct folio *folio,
+			       const struct address_space *mapping);
+
 /* io.c */
 int hugemapfs_start_write(struct file *lower, const struct kiocb *iocb);
 ssize_t hugemapfs_read_iter(struct kiocb *iocb, struct iov_iter *iter);
@@ -414,8 +418,6 @@ void hugemapfs_sysfs_remove(struct super_block *sb);
 
 /* window.c.  @file is a backing file, and @index a window's first page. */
 struct folio *hugemapfs_get_huge(struct address_space *mapping, pgoff_t index);
-bool hugemapfs_folio_is_stable(struct folio *folio,
-			       const struct address_space *mapping);
 bool hugemapfs_window_below_eof(struct address_space *mapping, pgoff_t index);
 bool hugemapfs_window_is_huge(struct address_space *mapping, pgoff_t index);
 bool hugemapfs_window_is_ready(struct address_space *mapping, pgoff_t index);
