@@ -359,7 +359,8 @@ void hugemapfs_pool_free(struct hugemapfs_pool *pool);
 int hugemapfs_pool_resize(struct hugemapfs_pool *pool, unsigned long size);
 unsigned long hugemapfs_pool_held(const struct hugemapfs_pool *pool);
 struct folio *hugemapfs_pool_take(struct hugemapfs_pool *pool);
-void hugemapfs_pool_add(struct hugemapfs_pool *pool, struct folio *folio);
+bool hugemapfs_pool_can_serve(const struct hugemapfs_pool *pool);
+void hugemapfs_pool_return(struct hugemapfs_pool *pool, struct folio *folio);
 
 /* purse.c */
 void hugemapfs_purse_add(struct file *lower, long pages);

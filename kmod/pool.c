@@ -42,8 +42,7 @@ struct hugemapfs_pool {
 	struct hugemapfs_pool_node nodes[];
 };
 
-/* Takes over @folio, which has never been in the page cache. */
-void hugemapfs_pool_add(struct hugemapfs_pool *pool, struct folio *folio)
+static void hugemapfs_pool_add(struct hugemapfs_pool *pool, struct folio *folio)
 {
 	struct hugemapfs_pool_node *node = &pool->nodes[folio_nid(folio)];
 
@@ -51,6 +50,15 @@ void hugemapfs_pool_add(struct hugemapfs_pool *pool, struct folio *folio)
 	list_add(&folio->lru, &node->folios);
 	WRITE_ONCE(node->count, node->count + 1);
 	spin_unlock(&node->lock);
+}
+
+/* Takes back @folio, which has never been in the page cache. */
+void hugemapfs_pool_return(struct hugemapfs_pool *pool, struct folio *folio)
+{
+	hugemapfs_pool_add(pool, folio);
+	/* The size may have gone to 0 meanwhile, and the worker with it. */
+	queue_delayed_work(system_long_wq, &pool->tend,
+			   HUGEMAPFS_POOL_TEND_EVERY);
 }
 
 static struct folio *hugemapfs_pool_pop(struct hugemapfs_pool_node *node)
@@ -81,19 +89,43 @@ static bool hugemapfs_may_use_node(int nid)
 	return node_isset(nid, cpuset_current_mems_allowed);
 }
 
+/* Does it hold a folio that the caller may take? */
+bool hugemapfs_pool_can_serve(const struct hugemapfs_pool *pool)
+{
+	for (int nid = 0; nid < nr_node_ids; nid++)
+		if (READ_ONCE(pool->nodes[nid].count) &&
+		    hugemapfs_may_use_node(nid))
+			return true;
+	return false;
+}
+
+/* memory_failure() marks only the page of a folio that is on no LRU list. */
+static bool hugemapfs_has_bad_page(struct folio *folio)
+{
+	for (long i = 0; i < folio_nr_pages(folio); i++)
+		if (PageHWPoison(folio_page(folio, i)))
+			return true;
+	return false;
+}
+
 /* Returns a folio, of the caller's own node if there is one; or NULL. */
 struct folio *hugemapfs_pool_take(struct hugemapfs_pool *pool)
 {
-	struct folio *folio = NULL;
 	int home = numa_mem_id();
 
-	for (int i = 0; !folio && i < nr_node_ids; i++) {
+	for (int i = 0; i < nr_node_ids; i++) {
 		int nid = (home + i) % nr_node_ids;
+		struct folio *folio;
 
-		if (hugemapfs_may_use_node(nid))
-			folio = hugemapfs_pool_pop(&pool->nodes[nid]);
+		if (!hugemapfs_may_use_node(nid))
+			continue;
+		while ((folio = hugemapfs_pool_pop(&pool->nodes[nid]))) {
+			if (!hugemapfs_has_bad_page(folio))
+				return folio;
+			folio_put(folio);
+		}
 	}
-	return folio;
+	return NULL;
 }
 
 /* In folios. */
@@ -155,14 +187,19 @@ static unsigned long hugemapfs_pool_share(const struct hugemapfs_pool *pool,
 
 /*
  * Compaction comes only with reclaim.  Where there is little cache, that would
- * evict the very folios that the pool has given out, however hot they are.
+ * evict the very folios that the pool has given out, however hot they are: they
+ * start on the inactive list, and stay there until reclaim has looked at them.
  */
-static gfp_t hugemapfs_pool_effort(void)
+static gfp_t hugemapfs_pool_effort(int nid)
 {
-	return global_node_page_state(NR_INACTIVE_FILE) >
-			       global_zone_page_state(NR_FREE_PAGES) ?
-		       __GFP_DIRECT_RECLAIM :
-		       0;
+	struct pglist_data *node = NODE_DATA(nid);
+	long spare = atomic_long_read(&node->vm_stat[NR_INACTIVE_FILE]) -
+		     atomic_long_read(&node->vm_stat[NR_FILE_PMDMAPPED]);
+	long free = 0;
+
+	for (int i = 0; i < MAX_NR_ZONES; i++)
+		free += zone_page_state(&node->node_zones[i], NR_FREE_PAGES);
+	return spare > free ? __GFP_DIRECT_RECLAIM : 0;
 }
 
 static void hugemapfs_pool_refill(struct hugemapfs_pool *pool, int nid,
@@ -175,7 +212,7 @@ static void hugemapfs_pool_refill(struct hugemapfs_pool *pool, int nid,
 		       hugemapfs_pool_share(pool, rank,
 					    HUGEMAPFS_POOL_GROWS_TO)) {
 		struct folio *folio = __folio_alloc_node(
-			HUGEMAPFS_POOL_GFP | hugemapfs_pool_effort(),
+			HUGEMAPFS_POOL_GFP | hugemapfs_pool_effort(nid),
 			HPAGE_PMD_ORDER, nid);
 
 		if (folio)

@@ -108,7 +108,7 @@ static struct folio *hugemapfs_alloc_huge(const struct hugemapfs_window *w,
 
 	if (mapping_max_folio_order(w->mapping) < HPAGE_PMD_ORDER)
 		return NULL;
-	if (hugemapfs_pool_held(w->control->pool))
+	if (hugemapfs_pool_can_serve(w->control->pool))
 		gfp &= ~__GFP_KSWAPD_RECLAIM;
 	huge = hugemapfs_alloc_folio(gfp | __GFP_NOMEMALLOC | __GFP_NOWARN,
 				     HPAGE_PMD_ORDER);
@@ -194,7 +194,7 @@ static int hugemapfs_try_fill(const struct hugemapfs_window *w,
 		hugemapfs_purse_add(w->file, paid);
 	/* Or a cgroup that is full would drain the pool, a fault at a time. */
 	if (pooled && err && err != -ECANCELED)
-		hugemapfs_pool_add(w->control->pool, huge);
+		hugemapfs_pool_return(w->control->pool, huge);
 	else
 		folio_put(huge);
 	return err == -ECANCELED ? -EEXIST : err;
