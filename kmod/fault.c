@@ -11,6 +11,7 @@
  */
 #include <linux/file.h>
 #include <linux/mm.h>
+#include <linux/userfaultfd_k.h>
 
 #include "hugemapfs.h"
 #include "pud.h"
@@ -215,7 +216,6 @@ static vm_fault_t hugemapfs_fault(struct vm_fault *vmf)
 /*
  * Can a huge folio be mapped without ->fault()?  Only that reads ahead, and only
  * that shows the touch to the daemon, which follows scans and reads the rest.
- * ->map_pages() maps a folio that ends with the file in single pages.
  */
 static bool hugemapfs_is_settled(const struct vm_fault *vmf,
 				 const struct hugemapfs_plan *plan)
@@ -225,9 +225,19 @@ static bool hugemapfs_is_settled(const struct vm_fault *vmf,
 	return !plan->lead.windows && !plan->lead.guessed &&
 	       !(vmf->flags & FAULT_FLAG_TRIED) &&
 	       READ_ONCE(mapping->nrpages) >= hugemapfs_file_pages(mapping) &&
-	       hugemapfs_window_of(vmf) + HUGEMAPFS_WINDOW_PAGES <
-		       hugemapfs_file_pages(mapping) &&
 	       hugemapfs_window_is_huge(mapping, hugemapfs_window_of(vmf));
+}
+
+/* ->map_pages() would map such a folio in single pages, and ->fault() whole. */
+static bool hugemapfs_is_last_huge(const struct vm_fault *vmf)
+{
+	struct address_space *mapping = vmf->vma->vm_file->f_mapping;
+	pgoff_t index = hugemapfs_window_of(vmf);
+
+	return index + HUGEMAPFS_WINDOW_PAGES ==
+		       hugemapfs_file_pages(mapping) &&
+	       pmd_none(pmdp_get_lockless(vmf->pmd)) &&
+	       hugemapfs_window_is_huge(mapping, index);
 }
 
 /* Runs before ->fault() for a read, under RCU. */
@@ -237,6 +247,8 @@ static vm_fault_t hugemapfs_map_pages(struct vm_fault *vmf, pgoff_t start,
 	struct hugemapfs_plan plan;
 	vm_fault_t ret;
 
+	if (hugemapfs_is_last_huge(vmf))
+		return 0;
 	/* One small folio would get the window a page table, for good. */
 	hugemapfs_decide(vmf, &plan);
 	if (plan.outcome == HUGEMAPFS_HUGE && !hugemapfs_is_settled(vmf, &plan))
@@ -254,6 +266,27 @@ static vm_fault_t hugemapfs_map_pages(struct vm_fault *vmf, pgoff_t start,
 	return ret;
 }
 
+/*
+ * Before ->map_pages(), the core allocates and clears a page table, which a huge
+ * folio does not need.  It tries this first, if huge pages are enabled for the
+ * VMA.  If the folio goes meanwhile, ->map_pages() maps nothing without a table.
+ */
+static vm_fault_t hugemapfs_huge_fault(struct vm_fault *vmf, unsigned int order)
+{
+	struct vm_area_struct *vma = vmf->vma;
+
+	if (order != HPAGE_PMD_ORDER ||
+	    (vmf->flags & (FAULT_FLAG_WRITE | FAULT_FLAG_UNSHARE)) ||
+	    userfaultfd_armed(vma) ||
+	    !hugemapfs_window_is_huge(vma->vm_file->f_mapping,
+				      hugemapfs_window_of(vmf)))
+		return VM_FAULT_FALLBACK;
+
+	guard(rcu)();
+	return hugemapfs_map_pages(vmf, vmf->pgoff, vmf->pgoff) ?:
+		       VM_FAULT_FALLBACK;
+}
+
 /* On DAX the extents decide, and the core has tried ->huge_fault() first. */
 static vm_fault_t hugemapfs_dax_fault(struct vm_fault *vmf)
 {
@@ -267,7 +300,8 @@ static vm_fault_t hugemapfs_dax_fault(struct vm_fault *vmf)
 	return ret;
 }
 
-static vm_fault_t hugemapfs_huge_fault(struct vm_fault *vmf, unsigned int order)
+static vm_fault_t hugemapfs_dax_huge_fault(struct vm_fault *vmf,
+					   unsigned int order)
 {
 	vm_fault_t ret = hugemapfs_lower_ops(vmf)->huge_fault(vmf, order);
 
@@ -344,7 +378,7 @@ static const struct vm_operations_struct hugemapfs_cache_vm_ops = {
 
 static const struct vm_operations_struct hugemapfs_dax_vm_ops = {
 	.fault = hugemapfs_dax_fault,
-	.huge_fault = hugemapfs_huge_fault,
+	.huge_fault = hugemapfs_dax_huge_fault,
 	.map_pages = hugemapfs_dax_map_pages,
 	.page_mkwrite = hugemapfs_dax_page_mkwrite,
 	.pfn_mkwrite = hugemapfs_pfn_mkwrite,

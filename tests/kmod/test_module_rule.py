@@ -250,6 +250,16 @@ def test_rule_for_a_range_sets_what_a_miss_reads(mounted, cold, mapper):
     assert cached == [1, 17, 18]
 
 
+@pytest.mark.parametrize("policy", ["auto", "never"])
+def test_scattered_loads_map_every_cached_huge_folio_whole(mount, cached_huge, mapper, policy):
+    mounted = mount(f"policy={policy}")
+    user = mapper(mounted.path / cached_huge.name)
+    with mounted.paused():
+        for window in reversed(range(SMALL // WINDOW)):
+            user.visit(window * WINDOW + MIB, PAGE)
+        assert user.huge_share() == 1
+
+
 @pytest.mark.parametrize("mapped", ["untouched", "huge", "misaligned"])
 def test_sparse_store_to_a_huge_folio_dirties_a_page(mounted, cached_huge, probe, volume, mapped):
     model = bytearray(cached_huge.read_bytes())
