@@ -151,7 +151,7 @@ static void prepare_spans(const struct hmd_daemon *daemon,
 	hmd_autoclose int fd = -1;
 	struct preparation job = {};
 	unsigned int zeroed = 0;
-	struct hmd_space space;
+	struct hmd_space space = {};
 	struct statvfs volume;
 	struct statx stx;
 
@@ -169,7 +169,6 @@ static void prepare_spans(const struct hmd_daemon *daemon,
 	file = hmd_files_get(daemon->files, lower->fd);
 	if (file)
 		segments = hmd_file_segments(file, settings);
-	space = hmd_space_of(lower->fd);
 	job.volume_size = volume.f_blocks * volume.f_frsize + HMD_SPAN_SIZE;
 	/* A sparse file may have billions of spans, and no volume has. */
 	end = MIN(end, first + job.volume_size);
@@ -183,9 +182,13 @@ static void prepare_spans(const struct hmd_daemon *daemon,
 			hmd_count(no_1g_mount, sized);
 			return;
 		}
-		if (fd < 0)
+		if (fd < 0) {
 			job.fd = fd = hmd_stacked_open_inode(daemon, lower->ino,
 							     O_RDWR);
+			/* A volume has few spans, and the last file may hold them. */
+			hmd_await_deletions(lower->fd);
+			space = hmd_space_of(lower->fd);
+		}
 		if (fd < 0 || !is_affordable(&stx, &space) ||
 		    !allocate_span(&job, at)) {
 			hmd_count(no_1g_space, sized);

@@ -13,6 +13,7 @@
 
 /* How soon a mirror gives way to whoever waits to change its tree of VMAs. */
 #define HUGEMAPFS_WATCH_MS 10
+#define HUGEMAPFS_WINDOW_RETRIES 4
 
 /* The address space that holds all of a mount's shadows. */
 struct hugemapfs_shadow {
@@ -312,21 +313,34 @@ static int hugemapfs_ask(struct hugemapfs_lookup *lookup, pgoff_t index,
 	return 0;
 }
 
+/*
+ * With MAP_SYNC, a write fault may flush its own window, and so end the lookup.
+ * The rest are still made writable, or each try would gain only one window.
+ */
 static int hugemapfs_ask_every_window(struct hugemapfs_lookup *lookup,
 				      bool write)
 {
-	for (pgoff_t index = lookup->span->first; index < lookup->span->end;
+	struct hugemapfs_span *span = lookup->span;
+	bool stale = false;
+
+	for (pgoff_t index = span->first; index < span->end;
 	     index += HUGEMAPFS_WINDOW_PAGES) {
+		int retries = write ? HUGEMAPFS_WINDOW_RETRIES : 0;
 		unsigned long pfn;
 		int err = hugemapfs_ask(lookup, index, write, &pfn);
 
+		while (err == -EBUSY && retries--) {
+			stale = true;
+			lookup->seq = mmu_interval_read_begin(&span->notifier);
+			err = hugemapfs_ask(lookup, index, write, &pfn);
+		}
 		if (err)
 			return err;
 		if (pfn != lookup->pfn)
 			return -ERANGE;
 		cond_resched();
 	}
-	return 0;
+	return stale ? -EBUSY : 0;
 }
 
 /*

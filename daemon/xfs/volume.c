@@ -24,6 +24,18 @@ uint64_t hmd_partition_start(dev_t dev)
 	return g_ascii_strtoull(text, NULL, 10) * SECTOR_SIZE;
 }
 
+int hmd_await_deletions(int fd)
+{
+	/* The call waits for them after it has trimmed files. None is this large. */
+	struct xfs_fs_eofblocks no_file = {
+		.eof_version = XFS_EOFBLOCKS_VERSION,
+		.eof_flags = XFS_EOF_FLAGS_MINFILESIZE,
+		.eof_min_file_size = INT64_MAX,
+	};
+
+	return ioctl(fd, XFS_IOC_FREE_EOFBLOCKS, &no_file) ? -errno : 0;
+}
+
 int hmd_volume_read(int fd, struct hmd_volume *volume)
 {
 	struct xfs_fsop_geom geometry;

@@ -41,6 +41,9 @@ static inline bool hmd_volume_aligns(const struct hmd_volume *volume,
 	       !(volume->device_start % alignment);
 }
 
+/* Returns once XFS has freed the blocks of the files that are deleted and closed. */
+int hmd_await_deletions(int fd);
+
 /* How much is free from @physical on without a gap, up to @limit. */
 uint64_t hmd_free_run(int fd, const struct hmd_volume *volume,
 		      uint64_t physical, uint64_t limit);

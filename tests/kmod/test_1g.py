@@ -14,7 +14,7 @@ import pytest
 
 from harness.actor import Actor
 from harness.pages_1g import FICLONE, SIZE, UNSAFE_KERNEL, User, make_file, stamps, xfs_io
-from harness.posix import load_aligned
+from harness.posix import fallocate, load_aligned, opened, repeating
 from harness.probe import MAP_SHARED_VALIDATE, MAP_SYNC, READ, READ_WRITE
 from harness.reports import mapping_of, ranges, report
 from hmlab import GIB, PAGE, WINDOW, evidence
@@ -29,6 +29,7 @@ pytestmark = [
 
 LAST = GIB - WINDOW
 FEW_FAULTS = 8
+KEEP_SIZE = 0x01
 WINDOWS = GIB // WINDOW
 # QEMU's pci-testdev.
 TEST_DEVICE = "0x0005\n"
@@ -80,8 +81,6 @@ def path(mount_1g):
     lower = mount_1g.lower / "span"
     if not has_whole_span(lower) or lower.stat().st_size != SIZE:
         lower.unlink(missing_ok=True)
-        # XFS frees the blocks of a deleted file in the background.
-        run("xfs_spaceman", "-c", "prealloc -s", mount_1g.lower)
         make_file(mount_1g.path / "span")
     return mount_1g.path / "span"
 
@@ -285,6 +284,17 @@ def test_every_kind_of_sync_flushes_what_was_stored(path, lower_path, flushed):
         user.step("sync", 0, PAGE)
         assert flushed() >= 1
         assert 1 <= user.stamp(3) <= FEW_FAULTS
+
+
+def test_synchronous_store_to_a_dirty_span_of_a_busy_inode(mount_1g, user, path, lower_path):
+    """While the inode is in the log, each window's write fault flushes that window."""
+    with (
+        User(path, flags=MAP_SHARED_VALIDATE | MAP_SYNC) as second,
+        repeating(lambda: os.utime(lower_path)),
+    ):
+        faults = second.stamp(2)
+    assert mount_1g.counters()["no_1g_busy"] == 0
+    assert faults <= FEW_FAULTS
 
 
 @pytest.mark.parametrize("offset", [0, GIB, SIZE - PAGE], ids=["1g", "2m", "4k"])
@@ -492,6 +502,17 @@ def test_freed_blocks_are_never_touched(mount_1g, user, operation, through):
         user.check(0, at, at + 1)
         user.stamp(2, at, at + 1)
         assert stamps(lower, at, at + 1) == {2}
+
+
+def test_spans_of_a_file_that_was_just_deleted_are_used_again(mount_1g):
+    """The volume has three spans, and XFS frees a deleted file's in the background."""
+    path = mount_1g.path / "span"
+    for _ in range(10):
+        path.unlink(missing_ok=True)
+        with opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
+            fallocate(descriptor, KEEP_SIZE, 0, 2 * GIB)
+        found = evidence.extents(mount_1g.lower / path.name)
+        assert [(extent.physical - extent.offset) % GIB for extent in found] in ([0], [0, 0])
 
 
 def test_zeroing_keeps_what_is_written_meanwhile(mount_1g):

@@ -21,7 +21,7 @@
 #define MAX_GROUP_SIZE (1024 * GIB)
 /* mkfs.xfs's own limit. */
 #define MIN_SIZE (300 * MIB)
-/* A group's headers spoil its first unit, and the log another in one group. */
+/* A group's headers spoil its first unit, and inodes or the log its second. */
 #define MIN_GROUP_SIZE_1G (3 * GIB)
 
 static char *align_text;
