@@ -10,24 +10,8 @@
 #include "hugemapfs.h"
 #include "pud.h"
 
-/* What fcntl(F_SETFL) can change, and what else outlasts an open. */
-#define HUGEMAPFS_SETFL_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
-#define HUGEMAPFS_OPEN_FLAGS \
-	(HUGEMAPFS_SETFL_FLAGS | O_ACCMODE | O_SYNC | O_LARGEFILE)
-
 #define HUGEMAPFS_LOWER_FMODES \
 	(FMODE_CAN_ODIRECT | FMODE_NOWAIT | FMODE_CAN_ATOMIC_WRITE)
-
-static unsigned int hugemapfs_lower_flags(const struct file *file,
-					  unsigned int flags)
-{
-	struct vfsmount *mnt = file->f_path.mnt;
-
-	/* XFS updates atime by its own mount's options. */
-	if ((mnt->mnt_flags & MNT_NOATIME) || __mnt_is_readonly(mnt))
-		flags |= O_NOATIME;
-	return flags & HUGEMAPFS_OPEN_FLAGS;
-}
 
 /*
  * sync_file_range() and cachestat() have no file operation: they act on
@@ -53,7 +37,7 @@ static void hugemapfs_share_mapping(struct file *file, struct file *lower)
 static struct file *hugemapfs_open_twin(struct file *file)
 {
 	struct path twin = hugemapfs_twin_path(file->f_path.dentry);
-	unsigned int flags = hugemapfs_lower_flags(file, file->f_flags);
+	unsigned int flags = hugemapfs_lower_flags(file);
 	struct file *user, *lower;
 
 	if (!(file->f_mode & FMODE_BACKING))
@@ -176,25 +160,20 @@ static int hugemapfs_release(struct inode *inode, struct file *file)
 }
 
 /*
- * Returns the XFS file for I/O, having passed on any fcntl(F_SETFL) that XFS
- * would allow.  The VFS judged it by flags that may predate a chattr below.
+ * Passes on any fcntl(F_SETFL) that XFS would allow.  The VFS judged it by flags
+ * that may predate a chattr below.
  */
-struct file *hugemapfs_io_file(struct file *file)
+void hugemapfs_pass_flags(struct file *file)
 {
-	unsigned int flags =
-		hugemapfs_lower_flags(file, READ_ONCE(file->f_flags));
+	unsigned int flags = hugemapfs_lower_flags(file);
 	struct file *lower = hugemapfs_lower_file(file);
 
+	spin_lock(&lower->f_lock);
 	if (IS_APPEND(file_inode(lower)))
-		flags |= READ_ONCE(lower->f_flags) & O_APPEND;
-	if (unlikely((READ_ONCE(lower->f_flags) ^ flags) &
-		     HUGEMAPFS_SETFL_FLAGS)) {
-		spin_lock(&lower->f_lock);
-		lower->f_flags = flags;
-		lower->f_iocb_flags = iocb_flags(lower);
-		spin_unlock(&lower->f_lock);
-	}
-	return lower;
+		flags |= lower->f_flags & O_APPEND;
+	lower->f_flags = flags;
+	lower->f_iocb_flags = iocb_flags(lower);
+	spin_unlock(&lower->f_lock);
 }
 
 static loff_t hugemapfs_llseek(struct file *file, loff_t offset, int whence)

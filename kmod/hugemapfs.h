@@ -25,6 +25,11 @@
 /* Pages in a window: an aligned 2 MiB range of a file. */
 #define HUGEMAPFS_WINDOW_PAGES ((pgoff_t)HPAGE_PMD_NR)
 
+/* What fcntl(F_SETFL) can change, and what else outlasts an open. */
+#define HUGEMAPFS_SETFL_FLAGS (O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME)
+#define HUGEMAPFS_OPEN_FLAGS \
+	(HUGEMAPFS_SETFL_FLAGS | O_ACCMODE | O_SYNC | O_LARGEFILE)
+
 /* An outcome is this, or the counter of the reason for a fallback. */
 #define HUGEMAPFS_HUGE HUGEMAPFS_COUNTER_faults_2m
 
@@ -280,9 +285,32 @@ extern const struct dentry_operations hugemapfs_dentry_ops;
 int hugemapfs_mmap(struct file *file, struct vm_area_struct *vma);
 
 /* file.c */
-struct file *hugemapfs_io_file(struct file *file);
+void hugemapfs_pass_flags(struct file *file);
 extern const struct file_operations hugemapfs_file_ops;
 extern const struct file_operations hugemapfs_dir_ops;
+
+static inline unsigned int hugemapfs_lower_flags(const struct file *file)
+{
+	unsigned int flags = READ_ONCE(file->f_flags) & HUGEMAPFS_OPEN_FLAGS;
+	const struct vfsmount *mnt = file->f_path.mnt;
+
+	/* XFS updates atime by its own mount's options. */
+	if ((READ_ONCE(mnt->mnt_flags) & (MNT_NOATIME | MNT_READONLY)) ||
+	    sb_rdonly(mnt->mnt_sb))
+		flags |= O_NOATIME;
+	return flags;
+}
+
+/* Returns the XFS file, with its flags up to date for I/O. */
+static inline struct file *hugemapfs_io_file(struct file *file)
+{
+	struct file *lower = hugemapfs_lower_file(file);
+
+	if (unlikely((READ_ONCE(lower->f_flags) ^ hugemapfs_lower_flags(file)) &
+		     HUGEMAPFS_SETFL_FLAGS))
+		hugemapfs_pass_flags(file);
+	return lower;
+}
 
 /* inode.c */
 struct inode *hugemapfs_iget(struct super_block *sb, struct dentry *twin);
