@@ -228,18 +228,6 @@ static bool hugemapfs_is_settled(const struct vm_fault *vmf,
 	       hugemapfs_window_is_huge(mapping, hugemapfs_window_of(vmf));
 }
 
-/* ->map_pages() would map such a folio in single pages, and ->fault() whole. */
-static bool hugemapfs_is_last_huge(const struct vm_fault *vmf)
-{
-	struct address_space *mapping = vmf->vma->vm_file->f_mapping;
-	pgoff_t index = hugemapfs_window_of(vmf);
-
-	return index + HUGEMAPFS_WINDOW_PAGES ==
-		       hugemapfs_file_pages(mapping) &&
-	       pmd_none(pmdp_get_lockless(vmf->pmd)) &&
-	       hugemapfs_window_is_huge(mapping, index);
-}
-
 /* Runs before ->fault() for a read, under RCU. */
 static vm_fault_t hugemapfs_map_pages(struct vm_fault *vmf, pgoff_t start,
 				      pgoff_t end)
@@ -247,8 +235,6 @@ static vm_fault_t hugemapfs_map_pages(struct vm_fault *vmf, pgoff_t start,
 	struct hugemapfs_plan plan;
 	vm_fault_t ret;
 
-	if (hugemapfs_is_last_huge(vmf))
-		return 0;
 	/* One small folio would get the window a page table, for good. */
 	hugemapfs_decide(vmf, &plan);
 	if (plan.outcome == HUGEMAPFS_HUGE && !hugemapfs_is_settled(vmf, &plan))

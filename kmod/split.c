@@ -2,7 +2,7 @@
 /*
  * Turning a huge folio into small ones, so that a store dirties only 4 KiB.
  *
- * The kernel exports no way to split a folio.  So this is window.c's copy in
+ * The kernel exports no way to split a folio.  So this is insert.c's copy in
  * reverse, under the same locks and just as unable to lose a store.
  */
 #include <linux/highmem.h>

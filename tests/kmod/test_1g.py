@@ -29,7 +29,7 @@ pytestmark = [
 
 LAST = GIB - WINDOW
 FEW_FAULTS = 8
-KEEP_SIZE = 0x01
+KEEP_SIZE, PUNCH_HOLE = 0x01, 0x02
 WINDOWS = GIB // WINDOW
 # QEMU's pci-testdev.
 TEST_DEVICE = "0x0005\n"
@@ -507,12 +507,18 @@ def test_freed_blocks_are_never_touched(mount_1g, user, operation, through):
 def test_spans_of_a_file_that_was_just_deleted_are_used_again(mount_1g):
     """The volume has three spans, and XFS frees a deleted file's in the background."""
     path = mount_1g.path / "span"
-    for _ in range(10):
+    for _ in range(2):
         path.unlink(missing_ok=True)
         with opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
             fallocate(descriptor, KEEP_SIZE, 0, 2 * GIB)
         found = evidence.extents(mount_1g.lower / path.name)
         assert [(extent.physical - extent.offset) % GIB for extent in found] in ([0], [0, 0])
+        # It frees a file from the end, so these extents hold up the spans.
+        with opened(mount_1g.lower / path.name, os.O_RDWR) as descriptor:
+            fallocate(descriptor, KEEP_SIZE, 2 * GIB, 4000 * PAGE)
+            for page in range(0, 4000, 2):
+                fallocate(descriptor, KEEP_SIZE | PUNCH_HOLE, 2 * GIB + page * PAGE, PAGE)
+    path.unlink()
 
 
 def test_zeroing_keeps_what_is_written_meanwhile(mount_1g):
