@@ -107,10 +107,13 @@ def _list(args: argparse.Namespace) -> int:
 
 def _report(args: argparse.Namespace) -> int:
     # matplotlib takes seconds to load in a guest, which draws nothing.
-    from hmbench import page, plots
+    from hmbench import instructions, page, plots
 
     runs = results.load(args.results)
     for run in runs:
+        if run.rows("instructions"):
+            print(f"\n## {run.place}\n\n{instructions.costs([run])}")
+            continue
         print(f"\n## {run.place}", answers.conditions(run), *tables.details(run), sep="\n\n")
         if not run.emulated:
             plots.draw(run, args.results.parent)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from hmbench import answers, plots, results
+from hmbench import answers, instructions, plots, results
 from hmbench.results import Run
 from hmlab.process import LabError
 
@@ -57,6 +57,7 @@ def publish(new: list[Run], page: Path) -> None:
         "nvme": _counted(runs, "nvme", answers.module_counts),
         "pmem": _counted(runs, "pmem", answers.dax_counts),
         "pmem-1g": _counted(runs, "pmem-1g", answers.dax_counts),
+        "instructions": _counted(runs, "instructions", instructions.costs),
         "targets": answers.missed_targets(runs),
     }
     for run in runs:

@@ -98,6 +98,20 @@ def test_the_peers_are_what_they_claim_and_reach_the_page(scratch, tmp_path):
         assert "madv" in labels.lower()
 
 
+def test_instruction_counts_reach_the_page_with_a_missed_target_marked(tmp_path):
+    def counted(kernel, ours):
+        samples = [
+            Sample("`stat`", "", side, 0, {"instructions": count, "guest_instructions": 2000})
+            for side, count in (("xfs", 1000), ("module", ours))
+        ]
+        place, machine = f"guest-{kernel}-instructions", {"kernel": kernel}
+        return Run(place, emulated=True, dax=False, machine=machine, scale={}, samples=samples)
+
+    path = _copy_of_page(tmp_path)
+    page.publish([counted("6.12", 1500), counted("7.3", 1510)], path)
+    assert "`stat` | 1,000; 1,000 | 1.50; **1.51** | 1.5 " in path.read_text()
+
+
 @pytest.mark.on("loop")
 def test_a_restarted_program_finds_its_file_cold_again(control, tmp_path):
     result = _measure(tmp_path, "--dir", control, "--sides=xfs,hugemapfs", "start-model")

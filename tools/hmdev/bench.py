@@ -9,14 +9,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from . import build, kernels, packages
+from . import build, cost, kernels, packages
 from .host import TOP, Command, DevError, as_root, run
 
-PLACES = ["native", *kernels.PACKAGED]
+INSTRUCTIONS = "instructions"
+PLACES = ["native", *kernels.PACKAGED, INSTRUCTIONS]
 QUICK_PLACES = ["native", "7.3"]
 PAGE = TOP / "docs/performance.md"
 DEFAULT_OUT = TOP / "build-bench"
@@ -125,13 +127,18 @@ def bench(args: argparse.Namespace) -> int:
     python = packages.venv("bench") / "python"
     commit = _commit()
     build_dir = build.build()
-    commands = {place: _command(place, args, python, build_dir) for place in places}
+    commands = {
+        place: _command(place, args, python, build_dir) for place in places if place != INSTRUCTIONS
+    }
     results = args.out / "results.json"
     runs: list[Any] = []
     try:
         # Guests only count, so they may share the machine with each other.
         fine = _measure([commands.pop("native")] if "native" in commands else [], runs)
         fine &= _measure(list(commands.values()), runs)
+        if INSTRUCTIONS in places:
+            with ThreadPoolExecutor() as pool:
+                runs += pool.map(cost.count, kernels.PACKAGED)
     finally:
         results.write_text(
             json.dumps({"runs": [each | {"commit": commit} for each in runs]}) + "\n"

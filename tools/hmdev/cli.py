@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hmlab.campaign import PHASES
 
-from . import bench, build, cost, crash, install, lint, package, packages, suite, vm
+from . import bench, build, crash, install, lint, package, packages, suite, vm
 from .console import GuestError
 from .host import SYSTEM_PATH, TOP, DevError, as_root
 
@@ -64,9 +64,6 @@ def _parser() -> argparse.ArgumentParser:
     job.set_defaults(job=_demo)
 
     bench.add_arguments(jobs.add_parser("bench", help="run the benchmarks"))
-
-    job = jobs.add_parser("cost", parents=[kernel], help="count the module's instructions")
-    job.set_defaults(job=lambda args: cost.cost(args.kernel))
 
     job = jobs.add_parser("install", help="install on this machine")
     job.set_defaults(job=lambda _args: install.install())

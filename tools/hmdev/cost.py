@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Count the instructions of calls and faults on XFS and through the module, in one guest."""
 
+from typing import Any
+
+from . import kernels
 from .host import DevError
 from .vm import Guest
 
@@ -27,18 +30,26 @@ compare dax=always policy=auto dax dax
 """
 
 
-def cost(kernel: str) -> int:
+def count(kernel: str) -> dict[str, Any]:
+    """Return a run, as bench/hmbench/results.py reads it."""
     output = bytearray()
     guest = Guest(kernel, count_instructions=True, stdout=output.extend)
     if status := guest.run(["sh", "-ec", SCRIPT]).status:
         raise DevError(f"the guest's run failed with status {status}")
 
-    rows: dict[str, list[int]] = {}
+    samples = []
+    seen = set()
     for line in output.decode().splitlines():
-        name, *counts = line.split("\t")
-        rows.setdefault(name, []).extend(map(int, counts))
-    print("| Work | XFS | hugemapfs | Ratio | With other threads |\n|---|---|---|---|---|")
-    for name, (xfs, xfs_machine, ours, our_machine) in rows.items():
-        ratios = f"{ours / xfs:.2f} | {our_machine / xfs_machine:.2f}"
-        print(f"| {name} | {xfs:,} | {ours:,} | {ratios} |")
-    return 0
+        name, own, whole = line.split("\t")
+        side = "module" if name in seen else "xfs"
+        seen.add(name)
+        metrics = {"instructions": int(own), "guest_instructions": int(whole)}
+        samples.append({"workload": name, "part": "", "side": side, "round": 0, "metrics": metrics})
+    return {
+        "place": f"guest-{kernel}-instructions",
+        "emulated": True,
+        "dax": False,
+        "machine": {"kernel": f"Linux {kernels.fetch(kernel).release}"},
+        "scale": {},
+        "samples": samples,
+    }
