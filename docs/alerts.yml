@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# Example alerts for the output of hugemap status --prometheus. See status.md.
+# Example alerts for the output of hugemap status --prometheus.
 groups:
   - name: hugemapfs
     rules:

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * 1 GiB mappings of DAX files.  docs/1gib.md says why they are safe.
+ * 1 GiB mappings of DAX files.  README.md says why they are safe.
  *
  * XFS cannot map a PUD, and its rmap walks cannot meet one.  So each such
  * mapping has a shadow: an ordinary XFS mapping of the same range, in an address

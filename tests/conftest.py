@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Chooses what runs where, and provides volumes, mounts and probes. See docs/contributing.md.
+"""Chooses what runs where, and provides volumes, mounts and probes. See README.md.
 
 This runs on each default setup, with policy=always and on bare XFS as its control:
 

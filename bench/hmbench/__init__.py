@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The benchmark driver. tools/dev bench runs it; docs/performance.md gives the method."""
+"""The benchmark driver. tools/dev bench runs it; bench/README.md gives the method."""
 
 from pathlib import Path
 

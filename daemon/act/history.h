@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
  * The habits of files, for the next daemon too. All daemons
- * share one table of fixed size; docs/policy.md has the format. It is only a hint,
+ * share one table of fixed size; docs/architecture.md has the format. It is only a hint,
  * so whatever goes wrong with it is taken for "not known".
  */
 #ifndef HMD_HISTORY_H

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Large files end in aligned extents however they grow. See "Coverage" in docs/extents.md."""
+"""Large files end in aligned extents however they grow. See tests/README.md."""
 
 import os
 import random

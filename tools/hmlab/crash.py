@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Crashes under the load of tests/probes/crashprobe.c. See docs/reliability.md."""
+"""Crashes under the load of tests/probes/crashprobe.c. See tests/README.md."""
 
 import os
 import random
