@@ -61,7 +61,7 @@ void hugemapfs_pool_return(struct hugemapfs_pool *pool, struct folio *folio)
 			   HUGEMAPFS_POOL_TEND_EVERY);
 }
 
-static struct folio *hugemapfs_pool_pop(struct hugemapfs_pool_node *node)
+static struct folio *hugemapfs_pool_unlink(struct hugemapfs_pool_node *node)
 {
 	struct folio *folio;
 
@@ -74,6 +74,26 @@ static struct folio *hugemapfs_pool_pop(struct hugemapfs_pool_node *node)
 		WRITE_ONCE(node->count, node->count - 1);
 	}
 	spin_unlock(&node->lock);
+	return folio;
+}
+
+/* memory_failure() marks only the page of a folio that is on no LRU list. */
+static bool hugemapfs_has_bad_page(struct folio *folio)
+{
+	for (long i = 0; i < folio_nr_pages(folio); i++)
+		if (PageHWPoison(folio_page(folio, i)))
+			return true;
+	return false;
+}
+
+/* A bad folio is leaked: the allocator holds back poison only in single pages. */
+static struct folio *hugemapfs_pool_pop(struct hugemapfs_pool_node *node)
+{
+	struct folio *folio;
+
+	do
+		folio = hugemapfs_pool_unlink(node);
+	while (folio && hugemapfs_has_bad_page(folio));
 	return folio;
 }
 
@@ -99,33 +119,19 @@ bool hugemapfs_pool_can_serve(const struct hugemapfs_pool *pool)
 	return false;
 }
 
-/* memory_failure() marks only the page of a folio that is on no LRU list. */
-static bool hugemapfs_has_bad_page(struct folio *folio)
-{
-	for (long i = 0; i < folio_nr_pages(folio); i++)
-		if (PageHWPoison(folio_page(folio, i)))
-			return true;
-	return false;
-}
-
 /* Returns a folio, of the caller's own node if there is one; or NULL. */
 struct folio *hugemapfs_pool_take(struct hugemapfs_pool *pool)
 {
+	struct folio *folio = NULL;
 	int home = numa_mem_id();
 
-	for (int i = 0; i < nr_node_ids; i++) {
+	for (int i = 0; !folio && i < nr_node_ids; i++) {
 		int nid = (home + i) % nr_node_ids;
-		struct folio *folio;
 
-		if (!hugemapfs_may_use_node(nid))
-			continue;
-		while ((folio = hugemapfs_pool_pop(&pool->nodes[nid]))) {
-			if (!hugemapfs_has_bad_page(folio))
-				return folio;
-			folio_put(folio);
-		}
+		if (hugemapfs_may_use_node(nid))
+			folio = hugemapfs_pool_pop(&pool->nodes[nid]);
 	}
-	return NULL;
+	return folio;
 }
 
 /* In folios. */

@@ -313,6 +313,18 @@ static int hugemapfs_ask(struct hugemapfs_lookup *lookup, pgoff_t index,
 	return 0;
 }
 
+/* With @write, looks first: a store must not fill a hole that it never touches. */
+static int hugemapfs_ask_window(struct hugemapfs_lookup *lookup, pgoff_t index,
+				bool write)
+{
+	unsigned long pfn;
+	int err = hugemapfs_ask(lookup, index, false, &pfn);
+
+	if (!err && pfn == lookup->pfn && write)
+		err = hugemapfs_ask(lookup, index, true, &pfn);
+	return err ?: pfn == lookup->pfn ? 0 : -ERANGE;
+}
+
 /*
  * With MAP_SYNC, a write fault may flush its own window, and so end the lookup.
  * The rest are still made writable, or each try would gain only one window.
@@ -326,18 +338,15 @@ static int hugemapfs_ask_every_window(struct hugemapfs_lookup *lookup,
 	for (pgoff_t index = span->first; index < span->end;
 	     index += HUGEMAPFS_WINDOW_PAGES) {
 		int retries = write ? HUGEMAPFS_WINDOW_RETRIES : 0;
-		unsigned long pfn;
-		int err = hugemapfs_ask(lookup, index, write, &pfn);
+		int err = hugemapfs_ask_window(lookup, index, write);
 
 		while (err == -EBUSY && retries--) {
 			stale = true;
 			lookup->seq = mmu_interval_read_begin(&span->notifier);
-			err = hugemapfs_ask(lookup, index, write, &pfn);
+			err = hugemapfs_ask_window(lookup, index, write);
 		}
 		if (err)
 			return err;
-		if (pfn != lookup->pfn)
-			return -ERANGE;
 		cond_resched();
 	}
 	return stale ? -EBUSY : 0;

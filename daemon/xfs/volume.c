@@ -30,7 +30,7 @@ int hmd_await_deletions(int fd)
 	struct xfs_fs_eofblocks no_file = {
 		.eof_version = XFS_EOFBLOCKS_VERSION,
 		.eof_flags = XFS_EOF_FLAGS_MINFILESIZE,
-		.eof_min_file_size = INT64_MAX,
+		.eof_min_file_size = UINT64_MAX,
 	};
 
 	return ioctl(fd, XFS_IOC_FREE_EOFBLOCKS, &no_file) ? -errno : 0;
