@@ -172,10 +172,13 @@ void hmd_pool_start(unsigned int pages, int module_fd)
 
 	if (!pages)
 		return;
-	/* An older module has no pool. */
-	if (module_fd >= 0 &&
-	    !ioctl(module_fd, HUGEMAPFS_IOC_SET_POOL, (unsigned long)pages)) {
-		pool.module_fd = module_fd;
+	if (module_fd >= 0) {
+		if (ioctl(module_fd, HUGEMAPFS_IOC_SET_POOL,
+			  (unsigned long)pages))
+			hmd_log(LOG_WARNING, "the module refuses pool=: %s",
+				g_strerror(errno));
+		else
+			pool.module_fd = module_fd;
 		return;
 	}
 	pool.area = mmap(NULL, size, PROT_READ | PROT_WRITE,

@@ -64,6 +64,7 @@ static struct hmd_settings *begin_change(void)
 	return draft;
 }
 
+/* An upgraded daemon reads this, so a change needs a new HMD_PROTOCOL_VERSION. */
 #define KEPT_TYPE "(utttbv)"
 
 static int keep(const struct hmd_settings *settings)
