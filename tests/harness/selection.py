@@ -9,7 +9,7 @@ OLDEST, NEWEST = "6.12", "7.3"
 EVERY_KERNEL = (OLDEST, "6.18", NEWEST)
 # 6.18 differs from both of these only in what kmod/compat.h hides.
 BOTH_ENDS = (OLDEST, NEWEST)
-# A test that any kernel can judge draws one of these. 6.12 shares its CPU with 6.18.
+# A test that any kernel can judge draws one of these. 6.12 has more of its own.
 LOTS = (NEWEST, NEWEST, OLDEST)
 
 # The first pattern that is found in a test's ID decides.

@@ -17,8 +17,8 @@ UNIT = "unit"
 SUBJECTS = sorted({path.parent.name for path in TOP.glob("tests/*/test_*.*")})
 DEFAULT_PLACES = ["native", *kernels.SOURCES]
 PLACES = ["native", *vm.KERNELS]
-# With two CPUs, 6.18 and then 6.12 take about as long as 7.3 does beside them.
-GUEST_ORDER = sorted(vm.KERNELS, key=lambda name: (name != "6.18", name != "7.3"))
+# Its share is small enough for the time that the native tests leave.
+EARLY_GUEST = "6.18"
 
 DEV = [sys.executable, "tools/dev"]
 PYTEST = ["pytest", "-c", "tests/pytest.ini", "--rootdir=."]
@@ -58,9 +58,11 @@ def _compile(pytest: Sequence[str]) -> None:
         run([*environment, *pytest, "--collect-only"], cwd=TOP)
 
 
-def _guest(series: str, pytest: Sequence[str], *, share: bool) -> AbstractContextManager[Step]:
+def _guest(
+    series: str, pytest: Sequence[str], *, share: bool, prefix: Sequence[str] = ()
+) -> AbstractContextManager[Step]:
     """With share, it runs only what tests/harness/selection.py gives its kernel."""
-    guest = [*DEV, "vm", f"--kernel={series}", f"--silence={GUEST_SILENCE}"]
+    guest = [*prefix, *DEV, "vm", f"--kernel={series}", f"--silence={GUEST_SILENCE}"]
     environment = ["env", "HUGEMAPFS_SHARE=1"] if share else []
     return started([*guest, "--", "sh", "-c", THEN_UNLOAD, "sh", *environment, *pytest])
 
@@ -156,14 +158,20 @@ def test(subjects: list[str], only: list[str] | None, arguments: list[str]) -> i
         results |= _at_once({UNIT: _unit})
     if paths:
         results |= _crates()
-        # The native tests mostly wait, and these two take only the time that they leave.
-        # A guest needs a whole CPU, so the guests come afterwards.
+        guests = [name for name in vm.KERNELS if name in places]
+        if guests:
+            _compile(pytest)
+        # The native tests mostly wait, and these three take only the time that they leave.
+        # The other guests need a whole CPU each, so they come afterwards.
         steps: dict[str, Start] = {"native": partial(_native, pytest)} if "native" in places else {}
         if not only and not narrowed:
-            steps |= {"lint": _lint, "power cut": _power_cut}
+            early = partial(_guest, EARLY_GUEST, pytest, share=True, prefix=["nice"])
+            steps |= {"lint": _lint, "power cut": _power_cut, EARLY_GUEST: early}
         results |= _at_once(steps)
-        if guests := [name for name in GUEST_ORDER if name in places]:
-            _compile(pytest)
-            steps = {name: partial(_guest, name, pytest, share=not only) for name in guests}
-            results |= _at_once(steps, most=JOBS)
+        steps = {
+            name: partial(_guest, name, pytest, share=not only)
+            for name in guests
+            if name not in results
+        }
+        results |= _at_once(steps, most=JOBS)
     return summarize(results, time.monotonic() - began, narrowed=narrowed)
