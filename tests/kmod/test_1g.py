@@ -14,7 +14,7 @@ import pytest
 
 from harness.actor import Actor
 from harness.pages_1g import FICLONE, SIZE, UNSAFE_KERNEL, User, make_file, stamps, xfs_io
-from harness.posix import fallocate, load_aligned, opened, repeating
+from harness.posix import KEEP_SIZE, PUNCH_HOLE, fallocate, load_aligned, opened, repeating
 from harness.probe import MAP_SHARED_VALIDATE, MAP_SYNC, READ, READ_WRITE
 from harness.reports import mapping_of, ranges, report
 from hmlab import GIB, PAGE, WINDOW, evidence
@@ -29,7 +29,6 @@ pytestmark = [
 
 LAST = GIB - WINDOW
 FEW_FAULTS = 8
-KEEP_SIZE, PUNCH_HOLE = 0x01, 0x02
 WINDOWS = GIB // WINDOW
 # QEMU's pci-testdev.
 TEST_DEVICE = "0x0005\n"
@@ -517,7 +516,7 @@ def test_spans_of_a_file_that_was_just_deleted_are_used_again(mount_1g):
         with opened(mount_1g.lower / path.name, os.O_RDWR) as descriptor:
             fallocate(descriptor, KEEP_SIZE, 2 * GIB, 4000 * PAGE)
             for page in range(0, 4000, 2):
-                fallocate(descriptor, KEEP_SIZE | PUNCH_HOLE, 2 * GIB + page * PAGE, PAGE)
+                fallocate(descriptor, PUNCH_HOLE, 2 * GIB + page * PAGE, PAGE)
     path.unlink()
 
 
