@@ -35,6 +35,23 @@ int hugemapfs_start_write(struct file *lower, const struct kiocb *iocb)
 	return 0;
 }
 
+/* vfs_iocb_iter_read(), which would report an access at the end of a file too. */
+static __always_inline ssize_t hugemapfs_read_below(struct kiocb *iocb,
+						    struct iov_iter *iter)
+{
+	struct file *lower = iocb->ki_filp;
+	size_t count = iov_iter_count(iter);
+	ssize_t ret;
+
+	if (!count)
+		return 0;
+	ret = rw_verify_area(READ, lower, &iocb->ki_pos, count) ?:
+		      lower->f_op->read_iter(iocb, iter);
+	if (ret > 0)
+		fsnotify_access(lower);
+	return ret;
+}
+
 /* vfs_iocb_iter_write(), which would always wait for a thaw. */
 static ssize_t hugemapfs_write_below(struct kiocb *iocb, struct iov_iter *iter)
 {
@@ -67,9 +84,8 @@ static __always_inline ssize_t hugemapfs_submit(
 	kiocb_clone(iocb, caller, lower);
 	iocb->ki_flags &= ~HUGEMAPFS_IOCB_CALLER_ONLY;
 	iocb->ki_complete = complete;
-	if (!write)
-		return vfs_iocb_iter_read(lower, iocb, iter);
-	return hugemapfs_write_below(iocb, iter);
+	return write ? hugemapfs_write_below(iocb, iter) :
+		       hugemapfs_read_below(iocb, iter);
 }
 
 static void hugemapfs_finish(struct kiocb *iocb, struct kiocb *caller,

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.on("nvme")
 
 NOBODY = 65534
 FAN_CLOSE_WRITE, FAN_MARK_ADD, FAN_NONBLOCK = 0x08, 0x01, 0x02
-IN_CLOSE_WRITE = 0x08
+IN_ACCESS, IN_CLOSE_WRITE = 0x01, 0x08
 RWF_NOAPPEND = 0x20
 STATX_ATTR_DAX = 0x200000
 WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
@@ -125,6 +125,19 @@ def test_a_mapping_keeps_its_file_in_use(mounted, probe, flags, lease):
         assert bool(events.read(PAGE)) == writes
     assert _can_lease(path, lease)
     run(path)
+
+
+def test_a_watcher_of_the_lower_path_hears_only_of_reads_that_return_data(file):
+    path, lower = file
+    with (
+        os.fdopen(LIBC.inotify_init1(os.O_NONBLOCK), "rb", 0) as events,
+        opened(path, os.O_RDONLY) as fd,
+    ):
+        assert LIBC.inotify_add_watch(events.fileno(), bytes(lower), IN_ACCESS) > 0
+        assert not os.pread(fd, 1, os.fstat(fd).st_size)
+        assert not events.read(PAGE)
+        assert os.pread(fd, 1, 0)
+        assert events.read(PAGE)
 
 
 def test_mapping_of_a_fanotify_descriptor_causes_no_event(file):
