@@ -313,7 +313,10 @@ static int hugemapfs_ask(struct hugemapfs_lookup *lookup, pgoff_t index,
 	return 0;
 }
 
-/* With @write, looks first: a store must not fill a hole that it never touches. */
+/*
+ * With @write, looks first: a store must not fill a hole that it never touches.
+ * A punch between the two can still have this one window filled with zeros.
+ */
 static int hugemapfs_ask_window(struct hugemapfs_lookup *lookup, pgoff_t index,
 				bool write)
 {
