@@ -4,7 +4,7 @@
 import math
 from fnmatch import fnmatchcase
 
-from hmbench import starts, tables
+from hmbench import instructions, starts, tables
 from hmbench.catalog import WORKLOADS
 from hmbench.results import Run, Spread, is_met
 from hmbench.sides import (
@@ -238,7 +238,11 @@ def dax_counts(runs: list[Run]) -> str:
 
 
 def missed_targets(runs: list[Run]) -> str:
-    judged = [(run, *each) for run in runs for each in tables.outcomes(run)]
+    judged = [
+        (run, *each)
+        for run in runs
+        for each in (*tables.outcomes(run), *instructions.outcomes(run))
+    ]
     lines = [
         tables.target_cells(f"{row} ({run.place})" if run.emulated else row, target, outcome)
         for run, row, target, outcome in judged

@@ -108,8 +108,11 @@ def test_instruction_counts_reach_the_page_with_a_missed_target_marked(tmp_path)
         return Run(place, emulated=True, dax=False, machine=machine, scale={}, samples=samples)
 
     path = _copy_of_page(tmp_path)
-    page.publish([counted("6.12", 1500), counted("7.3", 1510)], path)
-    assert "`stat` | 1,000; 1,000 | 1.50; **1.51** | 1.5 " in path.read_text()
+    page.publish([counted("6.12", 1500), counted("7.3", 1501)], path)
+    text = path.read_text()
+    assert "`stat` | 1,000; 1,000 | 1.50; **1.50** | 1.5 " in text
+    assert "`stat` (guest-7.3-instructions)" in text
+    assert "`stat` (guest-6.12-instructions)" not in text
 
 
 @pytest.mark.on("loop")
