@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 from harness import GUEST
 from harness.module import module_counters
-from harness.posix import opened
+from harness.posix import PUNCH_HOLE, fallocate, opened
 from harness.probe import READ_WRITE, check_pattern, write_pattern
 from harness.properties import seeded
 from hmlab import MIB, PAGE, WINDOW, evidence
@@ -34,7 +34,6 @@ pytestmark = pytest.mark.on("nvme")
 WINDOWS = 16
 SIZE = WINDOWS * WINDOW
 LIBC = ctypes.CDLL(None)
-PUNCH_HOLE = 0x03
 MAPPER_NAME = "hugemapfs-test"
 
 
@@ -58,10 +57,6 @@ def _address(mapping):
 
 def _huge_bytes(mapping):
     return evidence.huge_mapped(os.getpid(), _address(mapping), _address(mapping) + len(mapping))
-
-
-def _punch(descriptor, offset, length):
-    assert LIBC.fallocate(descriptor, PUNCH_HOLE, ctypes.c_long(offset), ctypes.c_long(length)) == 0
 
 
 def _read_directly(path):
@@ -358,7 +353,7 @@ def _apply(path, model, step, data):
         elif action == "read":
             assert os.pread(file.fileno(), end - start, start) == model[start:end]
         elif action == "punch":
-            _punch(file.fileno(), start, end - start)
+            fallocate(file.fileno(), PUNCH_HOLE, start, end - start)
             model[start:end] = bytes(end - start)
         elif action == "cut":
             file.truncate(start)
@@ -402,7 +397,7 @@ def _race(plain, direct, beneath, lane):
             else:
                 os.pwrite(direct if action == "direct" else plain, aligned, offset)
             if action == "punch" and number % 2:
-                _punch(beneath, offset, PAGE)
+                fallocate(beneath, PUNCH_HOLE, offset, PAGE)
                 expected[offset] = bytes(PAGE)
             offset = rng.choice(list(expected))
             assert mapping[offset : offset + PAGE] == expected[offset], action
