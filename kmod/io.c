@@ -141,7 +141,8 @@ static ssize_t hugemapfs_rw_async(struct kiocb *caller, struct iov_iter *iter,
 static __always_inline ssize_t hugemapfs_rw(struct kiocb *caller,
 					    struct iov_iter *iter, bool write)
 {
-	struct kiocb iocb;
+	/* kiocb_clone() sets all of it. */
+	struct kiocb iocb __uninitialized;
 	ssize_t ret;
 
 	if (!is_sync_kiocb(caller) && (caller->ki_flags & IOCB_DIRECT))
