@@ -65,6 +65,7 @@ def test_faults_against_each_rival(setup, mount, policy, record_property):
 
 
 @pytest.mark.on("loop", "nvme")
+@pytest.mark.skipif(GUEST == "6.18", reason="6.18 can kill a writer of huge folios in it")
 @policies
 def test_faults_in_a_cgroup_that_cannot_hold_the_file(mount, cgroup, policy):
     mounted, group = mount(f"policy={policy}"), cgroup(7 * MIB)
