@@ -9,8 +9,9 @@ OLDEST, NEWEST = "6.12", "7.3"
 EVERY_KERNEL = (OLDEST, "6.18", NEWEST)
 # 6.18 differs from both of these only in what kmod/compat.h hides.
 BOTH_ENDS = (OLDEST, NEWEST)
-# A test that any kernel can judge draws one of these. 6.12 has more of its own.
-LOTS = (NEWEST, NEWEST, OLDEST)
+# A test that any kernel can judge draws one of these. 6.12 has more of its own,
+# and seven lots to five lets the two guests end together.
+LOTS = (NEWEST, NEWEST, OLDEST) * 3 + (NEWEST, OLDEST, OLDEST)
 
 # The first pattern that is found in a test's ID decides.
 BY_NAME = {
